@@ -16,10 +16,24 @@ class Space:
     """
 
     shape: tuple[int, ...]
-    classes: int
+    classes: int  # 0 for regression
     is_image: bool = False
     mean: tuple[float, ...] = (0.0,)
     std: tuple[float, ...] = (1.0,)
+    vocabulary: int = 0  # if not 0, a record is a sequence of int64 tokens below this
+
+    @property
+    def is_regression(self) -> bool:
+        """Whether a label is one float32 number."""
+        return self.classes == 0
+
+    @property
+    def outputs(self) -> int:
+        return max(self.classes, 1)
+
+    def blank(self, records: int) -> Tensor:
+        """Inputs that hold nobody's data."""
+        return torch.zeros(records, *self.shape, dtype=torch.int64 if self.vocabulary else torch.float32)
 
     @property
     def features(self) -> int:

@@ -21,6 +21,7 @@ class Records:
     x: Tensor  # float32 model inputs; images are NCHW
     y: Tensor  # int64 classes, from 0
     user: NDArray[Any] | None = None  # who each record came from, where the data says
+    group: NDArray[Any] | None = None  # such as an age band, by which accuracy is broken down
 
     def __len__(self) -> int:
         return len(self.y)
@@ -31,6 +32,7 @@ class Dataset:
     space: Space
     train: Records
     test: Records
+    notes: tuple[str, ...] = ()  # what the reader understood, and what it doubts, for the experimenter
 
     @cached_property
     def auxiliary(self) -> Records:

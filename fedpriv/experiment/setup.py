@@ -104,7 +104,7 @@ class Setup:
 
 def set_up(world: World) -> Setup:
     config, key, dataset = world.config, world.key, world.dataset
-    engine = engine_for(world.model, torch.zeros(2, *dataset.space.shape))
+    engine = engine_for(world.model, dataset.space.blank(2))
     terms = world.terms(world.holdings.sizes)
     plan, work = terms.plan, terms.plan.work
     if plan.claim is not None:
@@ -157,7 +157,7 @@ def _prior(stage: Stage, needed: bool) -> Prior:
     """An honest party needs no auxiliary records, and a data set may have none."""
     if needed:
         return stage.prior()
-    return Prior(stage.model, stage.space, torch.empty(0, *stage.space.shape), torch.empty(0, dtype=torch.int64))
+    return Prior(stage.model, stage.space, stage.space.blank(0), torch.empty(0, dtype=torch.int64))
 
 
 def public_sizes(world: World) -> Ints:
