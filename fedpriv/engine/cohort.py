@@ -17,6 +17,7 @@ from fedpriv.engine.lookahead import Lookahead
 from fedpriv.engine.program import Program
 from fedpriv.engine.schedule import Integers, Schedule, Step
 from fedpriv.engine.work import Group, Rule, Updates
+from fedpriv.models.loss import Loss
 
 _PASS_FLOATS = 16_000_000  # what one pass may hold; more would leave the processor's cache too often
 _PASS_RECORDS = 3000  # enough for products to run at full speed
@@ -28,9 +29,10 @@ _GHOST_LIMIT = 0.5  # a record's gradient stays factored while its factors are a
 class Cohort:
     """`factor_limit` is how large a dense layer's factors may grow, beside the layer itself."""
 
-    def __init__(self, program: Program, layout: Layout, factor_limit: float, description: str) -> None:
+    def __init__(self, program: Program, loss: Loss, layout: Layout, factor_limit: float, description: str) -> None:
         self.description = description
         self.program = program
+        self.loss = loss
         self.layout = layout
         self.factor_limit = factor_limit
         keep_freed_memory()
@@ -170,7 +172,8 @@ class _Chunk:
         padding = torch.as_tensor(np.flatnonzero(rows < 0), device=device)
         state = Pass(stacks, records, padding, clip is not None, weights, program.tensors, partial(self._kept, rows))
         scales = rates.to(self._losses.dtype).flatten() if clip is None else self._losses.new_ones(rows.size)
-        losses, gradients = program.differentiate(state, x, self._y.index_select(0, index), scales)
+        y = self._y.index_select(0, index)
+        losses, gradients = program.differentiate(state, x, lambda outputs: self._engine.loss(outputs, y), scales)
         losses = losses.view(groups, width)
         if clip is not None:
             gradients, broken = _clipped_sums(gradients, clip, rates)

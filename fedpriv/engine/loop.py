@@ -10,13 +10,13 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
-from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from fedpriv.engine.draws import Draws
 from fedpriv.engine.layout import Layout
 from fedpriv.engine.vocabulary import DROPOUTS, mask_shape
 from fedpriv.engine.work import Group, Rule, Updates
+from fedpriv.models.loss import Loss
 
 _CHUNK_FLOATS = 2**22
 
@@ -44,9 +44,9 @@ class Rows:
 class Loop:
     """Trains `model` itself, so it must be given a copy of its own."""
 
-    def __init__(self, model: nn.Module, reason: str) -> None:
+    def __init__(self, model: nn.Module, loss: Loss, reason: str) -> None:
         self.description = f"loop: {reason}"
-        self._model = model
+        self._model, self._loss = model, loss
         self._layout = Layout.of(model)
         self._parameters = [model.get_parameter(name) for name in self._layout.shapes]
 
@@ -96,8 +96,8 @@ class Loop:
     @torch.enable_grad()
     def _gradient(self, model: nn.Module, x: Tensor, y: Tensor, draws: Draws) -> tuple[Tensor, Tensor]:
         with _KeyedDropout(draws):
-            logits = model(x)
-        loss = functional.cross_entropy(logits, y, reduction="sum")
+            outputs = model(x)
+        loss = self._loss(outputs, y).sum()
         gradients = torch.autograd.grad(loss, self._parameters, materialize_grads=True)
         return loss.detach(), torch.cat([gradient.to_dense().reshape(-1) for gradient in gradients])
 

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -34,10 +34,12 @@ class Program:
     record_shape: tuple[int, ...]
     tensors: Mapping[str, Tensor]  # the module's parameters and buffers
 
-    def differentiate(self, state: Pass, x: Tensor, y: Tensor, scales: Tensor) -> tuple[Tensor, dict[str, Gradients]]:
+    def differentiate(
+        self, state: Pass, x: Tensor, loss: Callable[[Tensor], Tensor], scales: Tensor
+    ) -> tuple[Tensor, dict[str, Gradients]]:
         """Each record's loss, and the gradients of the losses times `scales`, by parameter."""
         with torch.enable_grad():
-            losses = functional.cross_entropy(self._logits(state, x), y, reduction="none")
+            losses = loss(self._logits(state, x))
             found = torch.autograd.grad(losses, [tap.output for tap in state.taps], scales)
         uses = defaultdict(list)
         with torch.no_grad():

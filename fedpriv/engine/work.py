@@ -26,7 +26,7 @@ class Group:
 
 @dataclass(frozen=True)
 class Rule:
-    """Plain SGD on the cross-entropy. One step subtracts `lr * (summed gradients + noise) / divisor`.
+    """Plain SGD on the engine's loss. One step subtracts `lr * (summed gradients + noise) / divisor`.
 
     With `record_clip`, each record's gradient is scaled down to at most that norm before the sum, and one that is
     not finite counts as zero. `noise` is the standard deviation added to each coordinate in each step.

@@ -10,4 +10,4 @@ from fedpriv.space import Space
 @runtime_checkable
 class ModelChoice(Protocol):
     def build(self, space: Space) -> nn.Module:
-        """A new module that maps a batch of records to one logit for each class."""
+        """A new module that maps a batch of records to `space.outputs` numbers for each: logits, or a prediction."""

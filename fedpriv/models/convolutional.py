@@ -20,7 +20,7 @@ class Cnn:
             *(nn.Conv2d(16, 32, 4, 2), nn.Tanh(), nn.MaxPool2d(2, 1)),
             nn.Flatten(),
         ]
-        return nn.Sequential(*stem, nn.Linear(_width(stem, space), 32), nn.Tanh(), nn.Linear(32, space.classes))
+        return nn.Sequential(*stem, nn.Linear(_width(stem, space), 32), nn.Tanh(), nn.Linear(32, space.outputs))
 
 
 @dataclass(frozen=True)
@@ -32,8 +32,23 @@ class CifarCnn:
             *(nn.Conv2d(_channels(space), 32, 3), nn.ReLU(), nn.Conv2d(32, 64, 3), nn.ReLU(), nn.MaxPool2d(2)),
             *(nn.Dropout(0.25), nn.Flatten()),
         ]
-        head = [nn.Linear(_width(stem, space), 128), nn.ReLU(), nn.Dropout(0.5), nn.Linear(128, space.classes)]
+        head = [nn.Linear(_width(stem, space), 128), nn.ReLU(), nn.Dropout(0.5), nn.Linear(128, space.outputs)]
         return nn.Sequential(*stem, *head)
+
+
+@dataclass(frozen=True)
+class DssgdCnn:
+    """Shokri and Shmatikov's MNIST network (2015), of 105,506 parameters. Smaller images are padded to 32 by 32."""
+
+    def build(self, space: Space) -> nn.Module:
+        channels = _channels(space)
+        rows, columns = (max(0, 33 - side) // 2 for side in space.shape[1:])
+        stem = [
+            *(nn.Conv2d(channels, 32, 5, padding=(rows, columns)), nn.Tanh(), nn.MaxPool2d(3)),
+            *(nn.Conv2d(32, 64, 5), nn.Tanh(), nn.MaxPool2d(2)),
+            nn.Flatten(),
+        ]
+        return nn.Sequential(*stem, nn.Linear(_width(stem, space), 200), nn.Tanh(), nn.Linear(200, space.outputs))
 
 
 @dataclass(frozen=True)
@@ -47,7 +62,7 @@ class LeNet:
             nn.Flatten(),
         ]
         head = [nn.Linear(_width(stem, space), 120), nn.ReLU(), nn.Linear(120, 84), nn.ReLU()]
-        return nn.Sequential(*stem, *head, nn.Linear(84, space.classes))
+        return nn.Sequential(*stem, *head, nn.Linear(84, space.outputs))
 
 
 @dataclass(frozen=True)
@@ -65,7 +80,7 @@ class ResNet:
                 stride = 2 if stage > 0 and block == 0 else 1
                 layers.append(_Residual(width, stride))
                 width *= stride
-        return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(width, space.classes))
+        return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(width, space.outputs))
 
 
 class _Residual(nn.Module):

@@ -1,0 +1,2 @@
+# An LSTM that predicts the next token of a sequence.
+_target_: fedpriv.models.Lstm
