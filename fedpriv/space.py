@@ -1,10 +1,25 @@
 """What everyone may know about a data set's records without seeing one."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Column:
+    """A table's column, and the features that hold it.
+
+    A category is one-hot: a feature for each of `categories`, then one for any other value. A number is one feature,
+    `(value - center) / spread`.
+    """
+
+    name: str
+    features: range
+    categories: tuple[str, ...] = ()
+    center: float = 0.0
+    spread: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -21,6 +36,10 @@ class Space:
     mean: tuple[float, ...] = (0.0,)
     std: tuple[float, ...] = (1.0,)
     vocabulary: int = 0  # if not 0, a record is a sequence of int64 tokens below this
+    label_center: float = 0.0  # in regression, a model predicts (value - label_center) / label_spread
+    label_spread: float = 1.0
+    columns: tuple[Column, ...] = ()  # of a table that names them
+    class_names: tuple[str, ...] = field(default=(), compare=False)  # where they are known and public
 
     @property
     def is_regression(self) -> bool:

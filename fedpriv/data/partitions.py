@@ -1,7 +1,7 @@
 """Who holds which training records."""
 
 from dataclasses import dataclass
-from typing import Protocol, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +12,7 @@ from fedpriv.rng import Key
 from fedpriv.settings import Count, Positive
 
 DEFAULT_CLIENTS = 100
+BANDS = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +47,7 @@ class Iid:
     """Random shares whose sizes differ by at most one."""
 
     def split(self, train: Records, clients: int | None, key: Key) -> Holdings:
-        clients = _how_many(clients, len(train))
+        clients = how_many(clients, len(train))
         return Holdings(key.generator().permutation(len(train)), np.arange(clients + 1) * len(train) // clients)
 
 
@@ -57,10 +58,10 @@ class Dirichlet:
     alpha: Positive = 0.5
 
     def split(self, train: Records, clients: int | None, key: Key) -> Holdings:
-        clients = _how_many(clients, len(train))
+        clients = how_many(clients, len(train))
         rng = key.generator()
         alphas = np.full(clients, np.clip(self.alpha, 1e-30, 1e30))  # beyond these nothing changes but overflow
-        _, class_sizes = np.unique(train.y.numpy(), return_counts=True)
+        _, class_sizes = np.unique(classes_of(train), return_counts=True)
         owner = np.empty(len(train), np.int64)
         owner[_by_class(train, rng)] = np.concatenate(
             [np.arange(clients).repeat(rng.multinomial(size, rng.dirichlet(alphas))) for size in class_sizes]
@@ -71,7 +72,7 @@ class Dirichlet:
         kept[owner[order]] = order  # one random record of each client stays with it
         spare, empty = np.delete(np.arange(len(train)), kept[kept >= 0]), np.flatnonzero(kept < 0)
         owner[rng.choice(spare, len(empty), replace=False)] = empty
-        return _holdings(owner, clients, rng)
+        return holdings_of(owner, clients, rng)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,13 +82,13 @@ class Shards:
     per_client: Count = 2
 
     def split(self, train: Records, clients: int | None, key: Key) -> Holdings:
-        clients = _how_many(clients, len(train))
+        clients = how_many(clients, len(train))
         rng = key.generator()
         shards = min(clients * self.per_client, len(train))  # a shard is at least one record
         owner_of_shard = rng.permutation(shards) % clients
         owner = np.empty(len(train), np.int64)
         owner[_by_class(train, rng)] = owner_of_shard[np.arange(len(train)) * shards // len(train)]
-        return _holdings(owner, clients, rng)
+        return holdings_of(owner, clients, rng)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,18 +98,18 @@ class Natural:
     def split(self, train: Records, clients: int | None, key: Key) -> Holdings:
         if train.user is None:
             raise UserError(
-                "partition=natural needs to know each record's user, and this data does not say. Add a `user` array "
-                "to an npz (`user_train` beside `x_train`), or choose partition=iid, dirichlet or shards."
+                "partition=natural needs to know each record's user, and this data does not say. Set data.user to a "
+                "table's column, add a `user` array to an npz, or choose partition=iid, dirichlet or shards."
             )
         users, user_of_row = np.unique(train.user, return_inverse=True)
-        clients = len(users) if clients is None else _how_many(clients, len(users), "users in the training data")
+        clients = len(users) if clients is None else how_many(clients, len(users), "users in the training data")
         rng = key.generator()
         client_of_user = np.full(len(users), -1)
         client_of_user[np.sort(rng.choice(len(users), clients, replace=False))] = np.arange(clients)
-        return _holdings(client_of_user[user_of_row], clients, rng)
+        return holdings_of(client_of_user[user_of_row], clients, rng)
 
 
-def _how_many(clients: int | None, available: int, what: str = "training records") -> int:
+def how_many(clients: int | None, available: int, what: str = "training records") -> int:
     if clients is None:
         return min(DEFAULT_CLIENTS, available)
     if not 1 <= clients <= available:
@@ -119,13 +120,19 @@ def _how_many(clients: int | None, available: int, what: str = "training records
     return clients
 
 
+def classes_of(train: Records) -> NDArray[Any]:
+    """Each record's class. In regression, the tenth of the labels that its label is in."""
+    y = train.y.numpy()
+    return np.digitize(y, np.quantile(y, np.arange(1, BANDS) / BANDS)) if train.y.is_floating_point() else y
+
+
 def _by_class(train: Records, rng: np.random.Generator) -> NDArray[np.int64]:
     """The rows sorted by class, and shuffled within each."""
     order = rng.permutation(len(train))
-    return order[np.argsort(train.y.numpy()[order], kind="stable")]
+    return order[np.argsort(classes_of(train)[order], kind="stable")]
 
 
-def _holdings(owner: NDArray[np.int64], clients: int, rng: np.random.Generator) -> Holdings:
+def holdings_of(owner: NDArray[np.int64], clients: int, rng: np.random.Generator) -> Holdings:
     """From each row's client, which is -1 for a row that nobody holds."""
     rows = rng.permutation(np.flatnonzero(owner >= 0))
     sizes = np.bincount(owner[rows], minlength=clients)

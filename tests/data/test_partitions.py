@@ -87,3 +87,12 @@ def test_natural_needs_enough_users():
         Natural().split(records(10), None, KEY)
     with pytest.raises(UserError, match="clients=4, but there are 3 users"):
         Natural().split(records(10, np.arange(10) % 3), 4, KEY)
+
+
+@pytest.mark.parametrize(("partition", "skewed"), [(Iid(), False), (Dirichlet(alpha=0.05), True), (Shards(), True)])
+def test_numeric_labels_are_dealt_by_band(partition, skewed):
+    y = torch.linspace(-1, 1, 4000)
+    holdings = partition.split(Records(y[:, None], y), 20, KEY)
+    assert sorted(holdings.rows) == list(range(4000))
+    between = np.average([y[holdings.rows_of(c)].mean() ** 2 for c in range(20)], weights=holdings.sizes)
+    assert (between > 0.2 * y.var()) == skewed
