@@ -23,8 +23,10 @@ from .experiment.budget import budget
 from .experiment.launch import run
 from .experiment.replay import attack
 from .federation.algorithms import FedAvg, FedSgd
+from .federation.dssgd import Dssgd
 from .models import CifarCnn, Cnn, LeNet, Linear, Mlp, ResNet
 from .privacy import Central, Distributed, Local, NoPrivacy
+from .privacy.sparse_vector import SparseVector
 from .results import Result, load
 
 __all__ = [
@@ -36,6 +38,7 @@ __all__ = [
     "Diabetes",
     "Dirichlet",
     "Distributed",
+    "Dssgd",
     "FashionMnist",
     "FedAvg",
     "FedSgd",
@@ -71,6 +74,7 @@ __all__ = [
     "RunError",
     "Shadow",
     "Shards",
+    "SparseVector",
     "Thief",
     "TopK",
     "TrapWeights",

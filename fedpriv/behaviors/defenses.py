@@ -3,9 +3,9 @@
 import math
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor
 
+from fedpriv.privacy.selection import keep_largest
 from fedpriv.settings import Share
 
 
@@ -16,5 +16,4 @@ class TopK:
     keep: Share = 0.1
 
     def apply(self, updates: Tensor) -> Tensor:
-        largest = updates.abs().topk(math.ceil(self.keep * updates.shape[1]), sorted=False).indices
-        return torch.zeros_like(updates).scatter_(1, largest, updates.gather(1, largest))
+        return keep_largest(updates, math.ceil(self.keep * updates.shape[1]))

@@ -21,7 +21,7 @@ class Watcher:
     seen: list[SeenUpdate] = field(default_factory=list)
 
     def dispatch(self, round: int, cohort: Ints, weights: Tensor) -> Dispatch:
-        watched = self.targets.get(round, ())
+        watched = tuple(client for client in self.targets.get(round, ()) if client in cohort)
         if not watched:
             return Dispatch()
         # Under secure aggregation the cohort is one sender, so all of it gets the crafted model.

@@ -10,21 +10,23 @@ from torch import nn
 from fedpriv.behaviors import HonestClient, HonestServer
 from fedpriv.behaviors.watcher import Watcher
 from fedpriv.data import Dataset, Holdings
-from fedpriv.engine import Layout, engine_for
+from fedpriv.engine import Layout
 from fedpriv.errors import UserError
 from fedpriv.experiment import choices
 from fedpriv.experiment.config import UNCHOSEN_PARTITION, Config
 from fedpriv.experiment.games.base import Game, Stage, pose
 from fedpriv.federation.behavior import Briefing, ClientBriefing, Server
-from fedpriv.federation.coordinator import Coordinator, Terms
+from fedpriv.federation.coordinator import Coordinator
+from fedpriv.federation.model import GlobalModel
 from fedpriv.federation.node import Node
+from fedpriv.federation.terms import Terms
 from fedpriv.federation.views import Prior
 from fedpriv.privacy import Distributed
 from fedpriv.privacy.guarantee import Unit
 from fedpriv.privacy.workload import Ints, Ledger
 from fedpriv.rng import Key
 
-_MECHANISM = ("model", "algorithm", "defense")
+_MECHANISM = ("model", "algorithm", "privacy", "defense")
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +74,8 @@ class World:
                 "secure_aggregation: without it the server sees each client's small share of the noise, and "
                 "distributed DP promises nothing. Use secure_aggregation=ideal, or privacy=local."
             )
-        plan = config.privacy.plan(config.algorithm.workload(sizes, cohort, config.rounds, self.layout.size))
+        work = config.algorithm.workload(sizes, cohort, config.rounds, self.layout.size)
+        plan = config.algorithm.plan(config.privacy, work)
         if config.defense is not None and plan.rule.record_clip is not None:
             raise UserError(
                 "defense: changing a sum of clipped gradients undoes the bound on each record's part in it. "
@@ -104,7 +107,7 @@ class Setup:
 
 def set_up(world: World) -> Setup:
     config, key, dataset = world.config, world.key, world.dataset
-    engine = engine_for(world.model, dataset.space.blank(2))
+    engine = config.algorithm.engine(world.model, dataset.space.blank(2))
     terms = world.terms(world.holdings.sizes)
     plan, work = terms.plan, terms.plan.work
     if plan.claim is not None:
@@ -128,10 +131,8 @@ def set_up(world: World) -> Setup:
     )
     node = Node(stage.train, stage.holdings, plan, engine, client, config.defense, key.child("clients"))
 
-    weights = world.layout.read(world.model)
-    optimizer = config.algorithm.server_optimizer(list(world.layout.split(weights).values()))
-    ledger = Ledger.empty(work.clients)
-    coordinator = Coordinator(terms, world.layout, weights, optimizer, ledger, (server, recorder), key.child("server"))
+    model = GlobalModel.start(world.layout, world.layout.read(world.model), config.algorithm, plan)
+    coordinator = Coordinator(terms, model, Ledger.empty(work.clients), (server, recorder), key.child("server"))
     return Setup(world, stage, tuple(games.values()), briefing, node, coordinator, server, recorder)
 
 

@@ -6,18 +6,30 @@ from typing import Annotated, Any, Protocol, runtime_checkable
 import numpy as np
 import torch
 from pydantic import Field
-from torch import Tensor
+from torch import Tensor, nn
 
-from fedpriv.engine import Layout
+from fedpriv.engine import Engine, Layout, engine_for
 from fedpriv.errors import UserError
+from fedpriv.privacy import PrivacyChoice
+from fedpriv.privacy.plan import Plan
 from fedpriv.privacy.workload import Ints, Workload
 from fedpriv.settings import Count, Positive
 
 
 @runtime_checkable
 class Algorithm(Protocol):
+    @property
+    def average(self) -> float:
+        """The decay of the moving average of the global model that is released. 0 releases the last model."""
+
     def workload(self, sizes: Ints, cohort: int, rounds: int, dimension: int) -> Workload:
         """What each client does in a turn."""
+
+    def plan(self, privacy: PrivacyChoice, work: Workload) -> Plan:
+        """How that work is protected."""
+
+    def engine(self, model: nn.Module, example: Tensor) -> Engine:
+        """What does that work."""
 
     def server_optimizer(self, parameters: list[Tensor]) -> torch.optim.Optimizer:
         """It gets the mean update as its gradient."""
@@ -31,6 +43,13 @@ class _Optimizing:
     server_lr: Positive = 1.0
     optimizer: str = "sgd"
     optimizer_options: dict[str, Any] = field(default_factory=dict)
+    average: Annotated[float, Field(ge=0, lt=1)] = 0.0
+
+    def plan(self, privacy: PrivacyChoice, work: Workload) -> Plan:
+        return privacy.plan(work)
+
+    def engine(self, model: nn.Module, example: Tensor) -> Engine:
+        return engine_for(model, example)
 
     def _optimizer(self, parameters: list[Tensor], rate: float) -> torch.optim.Optimizer:
         known = {name.lower(): getattr(torch.optim, name) for name in torch.optim.__all__ if name[0].isupper()}

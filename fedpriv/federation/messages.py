@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from torch import Tensor
 
@@ -11,10 +11,11 @@ from fedpriv.privacy.workload import Ints
 
 @dataclass(frozen=True, eq=False)
 class Assignment:
-    """Clients that train from the same flat weights."""
+    """Clients that are sent the same flat weights."""
 
     weights: Tensor
     clients: Ints
+    coordinates: Tensor | None = None  # where `weights` go in each client's own model, if they are not all of it
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,12 +24,20 @@ class Order:
     assignments: tuple[Assignment, ...]
     apart: Ints  # clients whose messages come back one by one, each with its own noise
     pooled: Ints  # clients whose messages nobody sees apart, so that one draw serves for all their noise
+    wave: int = 0  # within the round
+    clip: float | None = None  # where it adapts
+
+    def size(self) -> int:
+        """The bytes that its clients receive, each on its own."""
+        return sum(
+            len(each.clients) * len(each.weights) * (4 if each.coordinates is None else 8) for each in self.assignments
+        )
 
     def for_node(self, node: int, nodes: int) -> "Order":
         """Node `i` hosts every client whose id is `i` modulo `nodes`. The first draws the pooled noise of all."""
-        shard = [Assignment(each.weights, each.clients[each.clients % nodes == node]) for each in self.assignments]
+        shard = [replace(each, clients=each.clients[each.clients % nodes == node]) for each in self.assignments]
         attending = tuple(each for each in shard if len(each.clients))
-        return Order(self.round, attending, self.apart, self.pooled if node == 0 else self.pooled[:0])
+        return replace(self, assignments=attending, pooled=self.pooled if node == 0 else self.pooled[:0])
 
 
 @dataclass
@@ -38,11 +47,15 @@ class Diagnostics:
     loss: float = 0.0
     records: int = 0
     events: Counter[str] = field(default_factory=Counter)
+    bytes_down: int = 0
+    bytes_up: int = 0
 
     def add(self, other: "Diagnostics") -> None:
         self.loss += other.loss
         self.records += other.records
         self.events += other.events
+        self.bytes_down += other.bytes_down
+        self.bytes_up += other.bytes_up
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +64,12 @@ class Reply:
     total: Tensor  # the sum of the messages that do not come apart
     apart: dict[int, Tensor]
     diagnostics: Diagnostics
+    votes: float = 0.0  # on an adaptive clip, summed over its clients
+
+
+def size_of(values: int, dimension: int) -> int:
+    """The bytes of so many values out of a vector: each with its index, or the whole vector if that is less."""
+    return min(8 * values, 4 * dimension)
 
 
 Exchange = Callable[[Order], Sequence[Reply]]

@@ -13,6 +13,7 @@ from fedpriv.engine.loop import Rows
 from fedpriv.errors import RunError
 from fedpriv.federation.behavior import Client, Defense, Turn
 from fedpriv.federation.messages import Assignment, Diagnostics, Order, Reply
+from fedpriv.privacy.adaptive import votes_of
 from fedpriv.privacy.channel import add_up
 from fedpriv.privacy.plan import Plan
 from fedpriv.privacy.workload import Ints
@@ -20,6 +21,7 @@ from fedpriv.rng import Key
 
 Memory = MutableMapping[int, dict[str, Tensor]]
 
+OWN_MODEL = "own model"  # its name in a client's memory
 _DEFENDED_FLOATS = 2**22
 
 
@@ -39,30 +41,47 @@ class Node:
         return self.plan.group(client, self.holdings.rows_of(client), self.key.child("turn", round, client))
 
     def work(self, node: int, order: Order, memory: Memory) -> Reply:
-        shift = _Shift(self, order.round, memory, Diagnostics())
+        shift = _Shift(self, order, memory, Diagnostics())
         sums, apart = [], {}
         for assignment in order.assignments:
-            is_apart = np.isin(assignment.clients, order.apart)
-            sums.append(shift.messages(replace(assignment, clients=assignment.clients[~is_apart])))
-            for client in assignment.clients[is_apart].tolist():
-                alone = np.array([client])
-                message = shift.messages(replace(assignment, clients=alone))
-                apart[client] = self._noised(message, alone, self.key.child("noise", order.round, client))
-        total = self._noised(add_up(self.plan.channel, sums), order.pooled, self.key.child("pooled noise", order.round))
-        return Reply(node, total, apart, shift.diagnostics)
+            # A selection that follows the noise needs each client's own draw.
+            is_alone = np.isin(assignment.clients, order.apart) | (self.plan.last_cut is not None)
+            if not is_alone.all():
+                sums.append(shift.messages(replace(assignment, clients=assignment.clients[~is_alone])))
+            for client in assignment.clients[is_alone].tolist():
+                message = self._finish(shift.messages(replace(assignment, clients=np.array([client]))), order, client)
+                if client in order.apart:
+                    apart[client] = message
+                else:
+                    sums.append(message)
+        total = add_up(self.plan.channel, sums)
+        if self.plan.last_cut is None:
+            self._noise(total, order.pooled, self.key.child("pooled noise", order.round, order.wave))
+        return Reply(node, total, apart, shift.diagnostics, shift.votes)
 
-    def _noised(self, message: Tensor, clients: Ints, key: Key) -> Tensor:
-        return message.add_(self.plan.channel.client_noise(clients, self.plan.noise_key(key)))
+    def _finish(self, message: Tensor, order: Order, client: int) -> Tensor:
+        key = self.key.child("noise", order.round, client)
+        self._noise(message, np.array([client]), key)
+        cut = self.plan.last_cut
+        return message if cut is None else cut.apply(message, self.plan.noise_key(key).child("selection"))
+
+    def _noise(self, message: Tensor, clients: Ints, key: Key) -> None:
+        message.add_(self.plan.channel.client_noise(clients, self.plan.noise_key(key)))
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class _Shift:
-    """A node during one round."""
+    """A node during one wave."""
 
     node: Node
-    round: int
+    order: Order
     memory: Memory
     diagnostics: Diagnostics
+    votes: float = 0.0
+
+    @property
+    def round(self) -> int:
+        return self.order.round
 
     def messages(self, assignment: Assignment) -> Tensor:
         """The sum of these clients' messages, before noise."""
@@ -70,30 +89,49 @@ class _Shift:
 
     def _encode(self, clients: Ints, keys: Sequence[Key], updates: Updates) -> Tensor:
         plan = self.node.plan
-        scales, broken = plan.scales(updates, clients)
+        scales, broken = plan.scales(updates, clients, self.order.clip)
         if len(broken) and plan.claim is None:
             raise RunError(
                 f"Round {self.round}: the update of client {broken[0]} is not finite. "
                 "Lower algorithm.lr, or check that client's records."
             )
         self.diagnostics.events["non_finite"] += len(broken) + int(updates.dropped.sum())
+        if self.order.clip is not None:
+            self.votes += votes_of(updates.norms(), self.order.clip)
         return plan.channel.encode(updates, scales, keys)
 
     def _updates(self, assignment: Assignment) -> Iterator[tuple[Ints, Sequence[Key], Updates]]:
         deviant = []
         for client in self.node.behavior.plays(assignment.clients).tolist():
-            update = self._act(client, assignment.weights)
+            update = self._act(client, self._start(client, assignment))
             if update is not None:
                 deviant.append(client)
-                yield np.array([client]), [self.node.group(self.round, client).key], _as_updates(update[None])
+                keys, updates = [self.node.group(self.round, client).key], _as_updates(update[None])
+                self._keep_models(np.array([client]), assignment, updates)
+                yield np.array([client]), keys, self._cut(updates, keys)
 
         honest = np.setdiff1d(assignment.clients, deviant, assume_unique=True)
         groups = [self.node.group(self.round, client) for client in honest.tolist()]
         self.diagnostics.records += sum(len(batch) for group in groups for batch in group.batches)
-        for trained in self._train(assignment.weights, groups):
+        starts = assignment.weights
+        if assignment.coordinates is not None and groups:
+            starts = torch.stack([self._start(client, assignment) for client in honest.tolist()])
+        for trained in self._train(starts, groups) if groups else ():
             self.diagnostics.loss += float(trained.losses.sum())
+            self._keep_models(honest[trained.groups], assignment, trained)
             for chunk, updates in self._defended(trained):
-                yield honest[chunk], [groups[index].key for index in chunk.tolist()], updates
+                keys = [groups[index].key for index in chunk.tolist()]
+                yield honest[chunk], keys, self._cut(updates, keys)
+
+    def _start(self, client: int, assignment: Assignment) -> Tensor:
+        if assignment.coordinates is None:
+            return assignment.weights
+        return self.memory[client][OWN_MODEL].index_copy(0, assignment.coordinates, assignment.weights)
+
+    def _keep_models(self, clients: Ints, assignment: Assignment, updates: Updates) -> None:
+        if self.node.plan.work.has_own_models:
+            for client, update in zip(clients.tolist(), updates.full(), strict=True):
+                self.memory.setdefault(client, {})[OWN_MODEL] = self._start(client, assignment) - update
 
     def _train(self, weights: Tensor, groups: Sequence[Group]) -> Iterator[Updates]:
         return self.node.engine.train(weights, self.node.records.x, self.node.records.y, groups, self.node.plan.rule)
@@ -104,6 +142,12 @@ class _Shift:
             return
         for block in torch.arange(len(updates.groups)).split(max(1, _DEFENDED_FLOATS // self.node.plan.work.dimension)):
             yield updates.groups[block.numpy()], _as_updates(self.node.defense.apply(updates.full(block)))
+
+    def _cut(self, updates: Updates, keys: Sequence[Key]) -> Updates:
+        if (cut := self.node.plan.first_cut) is None:
+            return updates
+        rows = zip(updates.full(), keys, strict=True)
+        return _as_updates(torch.stack([cut.apply(row, key.child("selection")) for row, key in rows]))
 
     def _act(self, client: int, weights: Tensor) -> Tensor | None:
         group = self.node.group(self.round, client)

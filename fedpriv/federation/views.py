@@ -28,8 +28,10 @@ class Recipe:
     record_clip: float | None = None  # each record's gradient was scaled down to at most this norm
     update_clip: float | None = None  # each client's update was
     noise: float = 0.0  # standard deviation on each coordinate of the update as seen, rounding included
-    keep: float = 1.0  # each client sent only this share of its coordinates, the largest, before any noise
-    sparse: bool = False  # a coordinate that is exactly zero was withheld, for being among the smallest
+    keep: float = 1.0  # each client sent only this share of its coordinates, or fewer
+    sparse: bool = False  # a coordinate that is exactly zero was withheld
+    ranked: bool = True  # those withheld are the smallest; otherwise any may be
+    bound: float | None = None  # each client's values were cut off at this size
 
 
 @dataclass(frozen=True)

@@ -65,19 +65,18 @@ def client_app(node: Node) -> ClientApp:
         order, index = unpack_order(message.content)
         stored = context.state.array_records
         attending = np.concatenate([order.apart[:0], *(each.clients for each in order.assignments)])
-        memory = {
-            client: unpack_tensors(stored[str(client)])
-            for client in node.behavior.plays(attending).tolist()
-            if str(client) in stored
-        }
+        remembering = attending if node.plan.work.has_own_models else node.behavior.plays(attending)
+        memory = {each: unpack_tensors(stored[str(each)]) for each in remembering.tolist() if str(each) in stored}
         reply = node.work(index, order, memory)
         for client, tensors in memory.items():
             if tensors or str(client) in stored:
                 context.state[str(client)] = pack_tensors(tensors)
-        return Message(pack_reply(reply), reply_to=message)
+        return Message(pack_reply(reply, sparse=node.plan.last_cut is not None), reply_to=message)
 
     @app.query()
     def recall(message: Message, context: Context) -> Message:
-        return Message(RecordDict(dict(context.state.array_records)), reply_to=message)
+        stored = context.state.array_records
+        players = node.behavior.plays(np.array(sorted(map(int, stored)), np.int64))
+        return Message(RecordDict({str(client): stored[str(client)] for client in players}), reply_to=message)
 
     return app

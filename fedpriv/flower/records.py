@@ -14,29 +14,35 @@ from fedpriv.federation.messages import Assignment, Diagnostics, Order, Reply
 
 
 def pack_order(order: Order, node: int) -> RecordDict:
+    assignments = dict(enumerate(order.assignments))
+    parts = {index: each.coordinates for index, each in assignments.items() if each.coordinates is not None}
     return RecordDict(
         {
-            "turn": ConfigRecord({"round": order.round, "node": node}),
-            "weights": pack_tensors(dict(enumerate(each.weights for each in order.assignments))),
-            "clients": _pack({str(index): each.clients for index, each in enumerate(order.assignments)}),
+            "turn": ConfigRecord({"round": order.round, "wave": order.wave, "clip": order.clip or 0.0, "node": node}),
+            "weights": pack_tensors({index: each.weights for index, each in assignments.items()}),
+            "coordinates": pack_tensors(parts),
+            "clients": _pack({str(index): each.clients for index, each in assignments.items()}),
             "noise": _pack({"apart": order.apart, "pooled": order.pooled}),
         }
     )
 
 
 def unpack_order(content: RecordDict) -> tuple[Order, int]:
-    turn, arrays = cast(dict[str, int], content["turn"]), content.array_records
-    assignments = map(Assignment, unpack_tensors(arrays["weights"]).values(), _unpack(arrays["clients"]).values())
-    return Order(turn["round"], tuple(assignments), **_unpack(arrays["noise"])), turn["node"]
+    turn, arrays = cast(dict[str, Any], content["turn"]), content.array_records
+    weights, parts = unpack_tensors(arrays["weights"]), unpack_tensors(arrays["coordinates"])
+    clients, noise = _unpack(arrays["clients"]), _unpack(arrays["noise"])
+    assignments = tuple(Assignment(weights[index], clients[index], parts.get(index)) for index in weights)
+    order = Order(turn["round"], assignments, noise["apart"], noise["pooled"], turn["wave"], turn["clip"] or None)
+    return order, turn["node"]
 
 
-def pack_reply(reply: Reply) -> RecordDict:
+def pack_reply(reply: Reply, sparse: bool) -> RecordDict:
     diagnostics = reply.diagnostics
     return RecordDict(
         {
-            "total": pack_tensors({reply.node: reply.total}),
-            "apart": pack_tensors(reply.apart),
-            "training": MetricRecord({"loss": diagnostics.loss, "records": diagnostics.records}),
+            "total": pack_tensors({reply.node: reply.total}, sparse),
+            "apart": pack_tensors(reply.apart, sparse),
+            "training": MetricRecord({"loss": diagnostics.loss, "records": diagnostics.records, "votes": reply.votes}),
             "events": MetricRecord(dict(diagnostics.events)),
         }
     )
@@ -46,23 +52,42 @@ def unpack_reply(content: RecordDict) -> Reply:
     ((node, total),) = unpack_tensors(content.array_records["total"]).items()
     apart = {int(client): message for client, message in unpack_tensors(content.array_records["apart"]).items()}
     training, events = cast(dict[str, Any], content["training"]), cast(dict[str, int], content["events"])
-    return Reply(int(node), total, apart, Diagnostics(training["loss"], training["records"], Counter(dict(events))))
+    diagnostics = Diagnostics(training["loss"], training["records"], Counter(dict(events)))
+    return Reply(int(node), total, apart, diagnostics, training["votes"])
 
 
-def pack_tensors(tensors: Mapping[Any, Tensor]) -> ArrayRecord:
-    return _pack({str(name): tensor.detach().cpu().numpy() for name, tensor in tensors.items()})
+def pack_tensors(tensors: Mapping[Any, Tensor], sparse: bool = False) -> ArrayRecord:
+    """With `sparse`, a vector that is mostly zeros travels as indices and values."""
+    return _pack({str(name): tensor.numpy(force=True) for name, tensor in tensors.items()}, sparse)
 
 
 def unpack_tensors(record: ArrayRecord) -> dict[str, Tensor]:
     return {name: torch.from_numpy(array) for name, array in _unpack(record).items()}
 
 
-def _pack(arrays: Mapping[str, NDArray[Any]]) -> ArrayRecord:
-    """As bare bytes. Flower's default, the npy format, would be a tenth of a fast round."""
-    return ArrayRecord(
-        {name: Array(each.dtype.str, each.shape, "raw", each.tobytes()) for name, each in arrays.items()}
-    )
+def _pack(arrays: Mapping[str, NDArray[Any]], sparse: bool = False) -> ArrayRecord:
+    return ArrayRecord({name: _encode(array, sparse) for name, array in arrays.items()})
 
 
 def _unpack(record: ArrayRecord) -> dict[str, NDArray[Any]]:
-    return {name: np.frombuffer(each.data, each.dtype).reshape(each.shape).copy() for name, each in record.items()}
+    return {name: _decode(array) for name, array in record.items()}
+
+
+def _encode(array: NDArray[Any], sparse: bool) -> Array:
+    """As bare bytes. Flower's default, the npy format, would be a tenth of a fast round."""
+    if sparse and 2 * len(indices := np.flatnonzero(array != 0)) < len(array):
+        pairs = np.rec.fromarrays([indices, array[indices]], dtype=_pair(array.dtype.str))
+        return Array(array.dtype.str, array.shape, "sparse", pairs.tobytes())
+    return Array(array.dtype.str, array.shape, "raw", array.tobytes())
+
+
+def _decode(array: Array) -> NDArray[Any]:
+    if array.stype == "raw":
+        return np.frombuffer(array.data, array.dtype).reshape(array.shape).copy()
+    pairs, dense = np.frombuffer(array.data, _pair(array.dtype)), np.zeros(array.shape, array.dtype)
+    dense[pairs["index"]] = pairs["value"]
+    return dense
+
+
+def _pair(values: str) -> np.dtype[Any]:
+    return np.dtype([("index", "<u4"), ("value", values)])

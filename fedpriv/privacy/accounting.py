@@ -28,6 +28,7 @@ class Claim:
     server: Event | None
     clients: Event  # the weakest of those claimed: a client sees the models, and may know a part of the noise
     public: Event
+    per_parameter_epsilon: float | None = None
 
     def epsilon(self, exposures: Ints) -> float:
         """The largest among the adversaries. Infinite without noise."""
@@ -48,6 +49,7 @@ class Claim:
             clip=self.clip,
             sampling_rate=spend.rate,
             steps=spend.steps,
+            per_parameter_epsilon=self.per_parameter_epsilon,
         )
 
     def _worst(self, event: Event, exposures: Ints, replace: bool = False) -> tuple[float, Spend]:

@@ -17,6 +17,10 @@ from fedpriv.rng import Key
 class Channel(Protocol):
     """Messages add up: a client sends `encode` plus `client_noise`, and the server decodes their sum."""
 
+    @property
+    def message_size(self) -> int:
+        """In bytes."""
+
     def zero(self) -> Tensor:
         """The sum of no messages."""
 
@@ -61,6 +65,10 @@ class GaussianChannel:
     client_stds: Floats | None = None
     server_std: float = 0.0
     server_clip: float | None = None
+
+    @property
+    def message_size(self) -> int:
+        return 4 * self.dimension
 
     def zero(self) -> Tensor:
         return torch.zeros(self.dimension)

@@ -27,6 +27,16 @@ class Event(Protocol):
 
 
 @dataclass(frozen=True)
+class PureEvent:
+    """A release that is `each`-DP between any two inputs, with delta 0."""
+
+    each: float
+
+    def epsilon(self, spend: Spend, delta: float, replace: bool) -> float:
+        return self.each * spend.steps
+
+
+@dataclass(frozen=True)
 class GaussianEvent:
     """A sum plus Gaussian noise of `multiplier` times the largest norm of one contribution."""
 

@@ -33,6 +33,7 @@ class Guarantee:
     clip: float | None = None
     sampling_rate: float | None = None  # with `steps`, the releases that the worst-off unit was charged for
     steps: int | None = None
+    per_parameter_epsilon: float | None = None  # of one uploaded value in one turn; it bounds nothing
 
 
 def epsilon_text(epsilon: float | None) -> str:

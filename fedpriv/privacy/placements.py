@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from bisect import bisect_right
 from dataclasses import dataclass, replace
-from typing import Annotated, ClassVar, Protocol, runtime_checkable
+from typing import Annotated, ClassVar, Literal, Protocol, runtime_checkable
 
 import numpy as np
 from pydantic import Field
@@ -11,13 +11,16 @@ from pydantic import Field
 from fedpriv.engine.work import Rule
 from fedpriv.errors import UserError
 from fedpriv.privacy.accounting import Claim, calibrate
+from fedpriv.privacy.adaptive import AdaptiveClip
 from fedpriv.privacy.channel import Channel, GaussianChannel
+from fedpriv.privacy.correlated import CorrelatedEvent, Toeplitz
 from fedpriv.privacy.events import Event, GaussianEvent
 from fedpriv.privacy.guarantee import Placement, Relation, Unit
 from fedpriv.privacy.plan import Plan
 from fedpriv.privacy.sampling import Poisson, Scheduled
 from fedpriv.privacy.skellam import SkellamChannel
 from fedpriv.privacy.workload import Floats, Workload
+from fedpriv.settings import Probability
 
 DEFAULT_EPSILON = 2.0
 
@@ -34,7 +37,7 @@ class NoPrivacy:
 
     def plan(self, work: Workload) -> Plan:
         sampler = Scheduled(work.clients, work.cohort)
-        return Plan(work, sampler, Rule(work.lr), GaussianChannel(work.dimension), work.sizes.astype(float))
+        return Plan(work, sampler, Rule(work.lr), GaussianChannel(work.dimension), work.shares)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,7 +60,7 @@ class Private(ABC):
         if self.noise_multiplier is None:
             return self._calibrated(work, self.epsilon or DEFAULT_EPSILON)
         plan = self.with_noise(work, self.noise_multiplier)
-        return plan if self.epsilon is None else _within_budget(plan, self.epsilon)
+        return plan if self.epsilon is None else within_budget(plan, self.epsilon)
 
     def _calibrated(self, work: Workload, target: float) -> Plan:
         multiplier = calibrate(lambda z: _epsilon_after(self.with_noise(work, z), max(work.rounds, 1)), target)
@@ -96,6 +99,12 @@ class Private(ABC):
         """The weights under which one unit moves a shared sum by at most the clip."""
         if self.unit == "user":
             return np.ones(work.clients)
+        if work.sharing is not None:
+            raise UserError(
+                f"privacy={self.placement} with privacy.unit=instance is unsound for DSSGD: in a model trained without "
+                "noise, every later gradient, and the choice of what to upload, depends on every record. "
+                "Use privacy.unit=user, privacy=local or algorithm=fedsgd."
+            )
         if work.steps.max() > 1:
             raise UserError(
                 f"privacy={self.placement} with privacy.unit=instance is unsound for several local steps: after a step "
@@ -119,9 +128,9 @@ class Local(Private):
             weights = np.ones(work.clients)
             return self._scheduled(work, GaussianChannel(work.dimension, weights * std), weights, claim)
         claim = self._claim(work, multiplier, "add-remove", event, event, event)
-        weights = work.sizes.astype(float)
+        weights = work.shares
         stds = weights * work.lr * std / work.batches
-        if work.steps.max() == 1:
+        if work.steps.max() == 1 and work.sharing is None:
             # No step follows the noise, so it can be added last, and drawn once for clients that nobody sees apart.
             return self._scheduled(work, GaussianChannel(work.dimension, stds), weights, claim)
         # Steps are noised in float32. A trace more, in float64, hides the gaps in that noise's last bits.
@@ -135,22 +144,57 @@ class Central(Private):
 
     placement = "central"
 
+    cohorts: Literal["auto", "secret", "public"] = "auto"  # auto is secret wherever that lowers epsilon
+    correlated: bool = False
+    clip_quantile: Probability | None = None  # if given, `clip` is only the first one
+    clip_rate: Annotated[float, Field(gt=0, le=10)] = 0.2
+
     def with_noise(self, work: Workload, multiplier: float) -> Plan:
-        event = GaussianEvent(multiplier)
-        claim = self._claim(work, multiplier, "add-remove", None, event, event)
-        channel = GaussianChannel(work.dimension, server_std=multiplier * self.clip)
-        plan = self._scheduled(work, channel, self._summing_weights(work), claim)
-        if self.unit == "instance":
-            # Secret cohorts would not multiply into the records' rate: a record's batch-mates give its client away.
+        weights, adaptive, toeplitz = self._summing_weights(work), self._adaptive(work, multiplier), self._fit(work)
+        event: Event = GaussianEvent(multiplier) if toeplitz is None else CorrelatedEvent(multiplier, toeplitz)
+        is_secret, user = self._is_secret(work), self.unit == "user"
+        claim = self._claim(
+            work, multiplier, "zero-out" if user and not is_secret else "add-remove", None, event, event
+        )
+        std = (multiplier if adaptive is None else adaptive.update_multiplier) * self.clip
+        channel = GaussianChannel(work.dimension, server_std=std, server_clip=self.clip if user else None)
+        plan = replace(self._scheduled(work, channel, weights, claim), adaptive=adaptive, toeplitz=toeplitz)
+        if toeplitz is not None:
+            sampler = Scheduled(work.clients, work.cohort, cyclic=True)
+            return replace(plan, sampler=sampler, claim=replace(claim, rates=np.ones(work.clients)))
+        if not is_secret:
             return plan
         rate = work.cohort / work.clients
-        return replace(
-            plan,
-            sampler=Poisson(work.clients, rate),
-            channel=replace(channel, server_clip=self.clip),
-            fixed_denominator=work.cohort,
-            claim=replace(claim, rates=np.full(work.clients, rate)),
-        )
+        claim = replace(claim, rates=np.full(work.clients, rate))
+        return replace(plan, sampler=Poisson(work.clients, rate), fixed_denominator=work.cohort, claim=claim)
+
+    def _is_secret(self, work: Workload) -> bool:
+        # Secret cohorts would not multiply into the records' rate: a record's batch-mates give its client away.
+        helps = self.unit == "user" and not self.correlated and work.sharing is None
+        if self.cohorts == "secret" and not helps:
+            raise UserError(
+                "privacy.cohorts: no credit for secret cohorts is proven at instance level, for correlated noise or "
+                "for DSSGD. Leave it out."
+            )
+        return helps and self.cohorts != "public"
+
+    def _adaptive(self, work: Workload, multiplier: float) -> AdaptiveClip | None:
+        if self.clip_quantile is None:
+            return None
+        if self.unit == "instance":
+            raise UserError("privacy.clip_quantile: it follows the norms of users' updates. Use privacy.unit=user.")
+        return AdaptiveClip(self.clip_quantile, self.clip_rate, work.together, multiplier)
+
+    def _fit(self, work: Workload) -> Toeplitz | None:
+        if not self.correlated:
+            return None
+        if work.sharing is not None:
+            raise UserError(
+                "privacy.correlated: it is accounted for one release a round, and DSSGD makes many. "
+                "Leave it out, or use algorithm=fedavg."
+            )
+        rounds = max(work.rounds, 1)
+        return Toeplitz.fit(rounds, work.clients // work.cohort, -(-rounds * work.cohort // work.clients))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -162,13 +206,14 @@ class Distributed(Private):
     bits: Annotated[int, Field(ge=2, le=32)] = 22
 
     def with_noise(self, work: Workload, multiplier: float) -> Plan:
-        if work.cohort < 2:
-            raise UserError("cohort: distributed DP needs at least 2 clients a round. Raise it, or use privacy=local.")
-        terms = work.cohort if self.unit == "user" else float(np.sort(work.batches)[-work.cohort :].sum())
+        if work.together < 2:
+            fix = "Raise it" if work.cohort < 2 else "Add algorithm.schedule=asynchronous"
+            raise UserError(f"cohort: distributed DP needs at least 2 clients at a time. {fix}, or use privacy=local.")
+        terms = work.together if self.unit == "user" else float(np.sort(work.batches)[-work.together :].sum())
         channel = SkellamChannel.fit(
-            work.dimension, self.unit, self.clip, multiplier * self.clip, work.cohort, self.bits, terms
+            work.dimension, self.unit, self.clip, multiplier * self.clip, work.together, self.bits, terms
         )
-        whole, without_own = channel.event(work.cohort), channel.event(work.cohort - 1)
+        whole, without_own = channel.event(work.together), channel.event(work.together - 1)
         relation: Relation = "zero-out" if self.unit == "user" else "add-remove"
         claim = self._claim(work, multiplier, relation, whole, without_own, whole)
         return self._scheduled(work, channel, self._summing_weights(work), claim)
@@ -178,7 +223,7 @@ def _epsilon_after(plan: Plan, rounds: int) -> float:
     return plan.epsilon(plan.sampler.worst_case(rounds))
 
 
-def _within_budget(plan: Plan, budget: float) -> Plan:
+def within_budget(plan: Plan, budget: float) -> Plan:
     rounds = bisect_right(range(1, plan.work.rounds + 1), budget, key=lambda played: _epsilon_after(plan, played))
     if rounds == 0 < plan.work.rounds:
         cost = _epsilon_after(plan, 1)

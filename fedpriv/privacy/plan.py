@@ -4,15 +4,19 @@ import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from fedpriv.engine.work import Group, Rule, Updates
 from fedpriv.privacy.accounting import Claim
+from fedpriv.privacy.adaptive import AdaptiveClip
 from fedpriv.privacy.channel import Channel, clip_scales
+from fedpriv.privacy.correlated import Toeplitz
 from fedpriv.privacy.events import GaussianEvent
 from fedpriv.privacy.guarantee import Guarantee
 from fedpriv.privacy.sampling import Sampler, poisson_batches, shuffled_batches
+from fedpriv.privacy.selection import Selection
 from fedpriv.privacy.workload import Floats, Ints, Ledger, Workload
 from fedpriv.rng import Key
 
@@ -32,6 +36,8 @@ class Plan:
     update_clip: float | None = None
     fixed_denominator: float | None = None  # where the cohort's size is a secret
     claim: Claim | None = None
+    adaptive: AdaptiveClip | None = None  # then `update_clip` is the first clip, and the channel's unit throughout
+    toeplitz: Toeplitz | None = None  # correlates the server's noise over the rounds
     salt: str = ""  # the run's other settings; see `noise_key`
 
     def noise_key(self, key: Key) -> Key:
@@ -41,7 +47,25 @@ class Plan:
     @cached_property
     def _mechanism(self) -> str:
         claim = self.claim and (self.claim.placement, self.claim.unit, self.claim.noise_multiplier, self.claim.clip)
-        return repr((claim, self.work.clients, self.work.cohort, self.salt))
+        return repr((claim, self.work.clients, self.work.cohort, self.toeplitz, self.salt))
+
+    @property
+    def first_cut(self) -> Selection | None:
+        """The selection, where it must precede the clip, because the noise that hides it comes from others."""
+        sharing, claim = self.work.sharing, self.claim
+        return sharing.upload if sharing and claim and claim.placement != "local" else None
+
+    @property
+    def last_cut(self) -> Selection | None:
+        """The selection, where it can follow all the noise, and so leave the message sparse."""
+        return self.work.sharing.upload if self.work.sharing and not self.first_cut else None
+
+    def waves(self, cohort: Ints, key: Key) -> list[Ints]:
+        """The clients behind each release of a round."""
+        if (sharing := self.work.sharing) is None:
+            return [cohort]
+        queue = key.generator().permutation(cohort) if sharing.shuffled else cohort
+        return [np.sort(wave) for wave in np.array_split(queue, len(cohort) // sharing.wave)]
 
     def group(self, client: int, rows: Ints, key: Key) -> Group:
         """One client's batches for one turn."""
@@ -50,16 +74,23 @@ class Plan:
             return Group(shuffled_batches(rows, size, batch, steps, key), key)
         return Group(poisson_batches(rows, batch / size, steps, key), self.noise_key(key), divisor=batch)
 
-    def scales(self, updates: Updates, clients: Ints) -> tuple[Tensor, Ints]:
+    def stretch(self, clip: float | None) -> float:
+        """The factor that takes an update within this adapted clip to one within `update_clip`."""
+        return self.update_clip / clip if clip and self.update_clip else 1.0
+
+    def scales(self, updates: Updates, clients: Ints, clip: float | None = None) -> tuple[Tensor, Ints]:
         """The factor of each update in the sum, and the clients whose update is left out for not being finite."""
         weights = torch.from_numpy(self.weights[clients]).float()
         if self.rule.record_clip is not None:
             # Already bounded record by record. Dropping a whole update would let one record move the sum too far.
             return weights, clients[:0]
         norms = updates.norms()
-        return weights * clip_scales(norms, self.update_clip), clients[~norms.isfinite().numpy()]
+        scales = clip_scales(norms, clip or self.update_clip) * self.stretch(clip)
+        return weights * scales, clients[~norms.isfinite().numpy()]
 
     def denominator(self, clients: Ints) -> float:
+        if self.work.sharing is not None:
+            return 1.0
         return self.fixed_denominator or float(self.weights[clients].sum())
 
     def client_noise_std(self, clients: Ints) -> float:

@@ -28,17 +28,21 @@ class Sampler(Protocol):
 
 @dataclass(frozen=True)
 class Scheduled:
-    """Public cohorts of a fixed size. Clients queue in a fresh order, and nobody goes again until all have gone."""
+    """Public cohorts of a fixed size. Clients queue, and nobody goes again until all have gone.
+
+    Each pass has a fresh order. If `cyclic`, all have the same, so turns are `clients // cohort` rounds apart or more.
+    """
 
     is_secret: ClassVar[bool] = False
 
     clients: int
     cohort: int
+    cyclic: bool = False
 
     def cohorts(self, key: Key) -> Iterator[Ints]:
         queue = np.empty(0, np.int64)
         for number in count():
-            order = key.child("pass", number).generator().permutation(self.clients)
+            order = key.child("pass", 0 if self.cyclic else number).generator().permutation(self.clients)
             # Those left over from the last pass open the next cohort, and must not stand in it twice.
             joining = np.flatnonzero(~np.isin(order, queue))[: self.cohort - len(queue)]
             queue = np.concatenate([queue, order[joining], np.delete(order, joining)])

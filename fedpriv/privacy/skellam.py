@@ -60,6 +60,10 @@ class SkellamChannel:
     def event(self, hidden_shares: int) -> SkellamEvent:
         return SkellamEvent(self._variance(hidden_shares), self.sensitivity, padded(self.dimension))
 
+    @property
+    def message_size(self) -> int:
+        return math.ceil(self.bits * padded(self.dimension) / 8)
+
     def zero(self) -> Tensor:
         return torch.zeros(padded(self.dimension), dtype=torch.int64)
 

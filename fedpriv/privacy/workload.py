@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from fedpriv.privacy.selection import Sharing
+
 Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
 
@@ -20,10 +22,25 @@ class Workload:
     cohort: int
     rounds: int
     dimension: int
+    sharing: Sharing | None = None  # under DSSGD
 
     @property
     def clients(self) -> int:
         return len(self.sizes)
+
+    @property
+    def together(self) -> int:
+        """The clients behind one release: at least so many, unless cohorts are random."""
+        return self.cohort if self.sharing is None else self.sharing.wave
+
+    @property
+    def shares(self) -> Floats:
+        """The weights of the clients' updates, where privacy asks for no others."""
+        return self.sizes.astype(float) if self.sharing is None else np.ones(self.clients)
+
+    @property
+    def has_own_models(self) -> bool:
+        return self.sharing is not None and self.sharing.download < self.dimension
 
 
 @dataclass

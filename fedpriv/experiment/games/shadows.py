@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -11,13 +11,15 @@ from torch import Tensor, nn
 
 from fedpriv.behaviors import HonestClient
 from fedpriv.data import Holdings, Iid, Natural, Records
-from fedpriv.engine import Engine, Group, Layout, Rule, Updates, engine_for
+from fedpriv.engine import Engine, Group, Layout, Rule, Updates
 from fedpriv.engine.deltas import BandedUpdates
 from fedpriv.engine.gradients import Built
 from fedpriv.errors import RunError
 from fedpriv.experiment.config import Config
-from fedpriv.federation.coordinator import Coordinator, Terms
-from fedpriv.federation.node import Node
+from fedpriv.federation.coordinator import Coordinator
+from fedpriv.federation.model import GlobalModel
+from fedpriv.federation.node import Memory, Node
+from fedpriv.federation.terms import Terms
 from fedpriv.privacy.plan import Plan
 from fedpriv.privacy.workload import Ints, Ledger
 from fedpriv.rng import Key
@@ -37,10 +39,10 @@ class ShadowTrainer:
     records: int  # that the clients are expected to hold
 
     def train(self, x: Tensor, y: Tensor, inside: Tensor, key: Key) -> Iterator[nn.Module]:
-        engine, work = engine_for(self.model, x[:2]), self.plan.work
+        engine, work = self.config.algorithm.engine(self.model, x[:2]), self.plan.work
         fit = min(_GROUPS, _FLOATS // work.dimension) // work.cohort
         # A larger cohort fills the engine by itself, and is faster for starting from one model.
-        together, play = (fit, _play_together) if fit else (1, _play_alone)
+        together, play = (fit, _play_together) if fit and work.sharing is None else (1, _play_alone)
         for first in range(0, len(inside), together):
             shadows = [
                 self.federation(
@@ -55,7 +57,7 @@ class ShadowTrainer:
                 raise RunError(f"{error} (In a shadow model.)") from error
             for shadow in shadows:
                 model = copy.deepcopy(self.model).eval()
-                self._layout.write(model, shadow.coordinator.weights)
+                self._layout.write(model, shadow.coordinator.released)
                 yield model
 
     def federation(self, engine: Engine, records: Records, rows: Ints, key: Key) -> "Shadow":
@@ -63,9 +65,9 @@ class ShadowTrainer:
         config, plan, weights = self.config, self.plan, self._layout.read(self.model)
         holdings = self._deal(records.y, rows, key.child("partition"))
         node = Node(records, holdings, plan, engine, HonestClient(), config.defense, key.child("clients"))
-        optimizer = config.algorithm.server_optimizer(list(self._layout.split(weights).values()))
+        model = GlobalModel.start(self._layout, weights, config.algorithm, plan)
         terms, ledger = Terms(plan, True, config.defense), Ledger.empty(plan.work.clients)
-        coordinator = Coordinator(terms, self._layout, weights, optimizer, ledger, (), key.child("server"))
+        coordinator = Coordinator(terms, model, ledger, (), key.child("server"))
         return Shadow(node, coordinator, plan.sampler.cohorts(key.child("cohorts")))
 
     @cached_property
@@ -86,10 +88,11 @@ class Shadow:
     node: Node
     coordinator: Coordinator
     cohorts: Iterator[Ints]
+    memory: Memory = field(default_factory=dict)
 
     def play(self, cohort: Ints, engine: Engine) -> None:
         node = replace(self.node, engine=engine)
-        self.coordinator.play(cohort, lambda order: [node.work(0, order, {})])
+        self.coordinator.play(cohort, lambda order: [node.work(0, order, self.memory)])
 
 
 @dataclass(frozen=True, eq=False)

@@ -116,7 +116,7 @@ def _pulls(plan: Plan) -> Floats:
 def _averaging(stage: Stage, honest: Ints) -> Averaging:
     plan, work = stage.plan, stage.plan.work
     beside = (work.cohort - 1) * (plan.weights.sum() - plan.weights) / (work.clients - 1)
-    shares = plan.weights / (plan.fixed_denominator or plan.weights + beside)
+    shares = plan.weights if work.sharing else plan.weights / (plan.fixed_denominator or plan.weights + beside)
     by_clients = plan.client_noise_std(np.arange(work.clients)) * math.sqrt(work.clients / work.cohort)
     by_server = plan.channel.server_std if isinstance(plan.channel, GaussianChannel) else 0.0
 
