@@ -2,7 +2,8 @@
 
     python benchmarks/tune.py scenario=dp_placement [key=value ...]
 
-A fifth of the training records stands in for the test set, which is never looked at. No attack runs.
+A fifth of the training records stands in for the records that the scenario scores, which are never looked at.
+No attack runs, and arms that then train alike share one tuning.
 """
 
 import math
@@ -12,7 +13,7 @@ from dataclasses import replace
 
 from fedpriv import HonestClient, HonestServer, NoPrivacy, RunError
 from fedpriv.cli.overrides import parse
-from fedpriv.data import Dataset
+from fedpriv.data import DataChoice, Dataset, Records
 from fedpriv.experiment.config import Config
 from fedpriv.experiment.scenario import read_scenario
 from fedpriv.experiment.setup import World, set_up
@@ -20,46 +21,79 @@ from fedpriv.experiment.training import train
 
 SEED = 1234
 TRIALS = 8
+VALIDATION = 0.2
 
 Point = tuple[int, int]  # the base-2 logarithms of the step (lr x clip) and the clip
 
 
-def climb(accuracy: Callable[[Point], float], moves: list[Point]) -> dict[Point, float]:
+def climb(quality: Callable[[Point], float], moves: list[Point]) -> dict[Point, float]:
     """Each trial goes to the first untried neighbor of the best point that has one."""
-    tried = {(-1, 0): accuracy((-1, 0))}
+    tried = {(-1, 0): quality((-1, 0))}
     while len(tried) < TRIALS:
         neighbors = (
             (step + a, clip + b) for step, clip in sorted(tried, key=tried.get, reverse=True) for a, b in moves
         )
         point = next(point for point in neighbors if point not in tried)
-        tried[point] = accuracy(point)
+        tried[point] = quality(point)
     return tried
 
 
 def tune(config: Config, dataset: Dataset) -> str:
     clips = not isinstance(config.privacy, NoPrivacy)
 
-    def accuracy(point: Point) -> float:
+    def quality(point: Point) -> float:
         step, clip = (2.0**exponent for exponent in point)
         privacy = replace(config.privacy, clip=clip) if clips else config.privacy
         trial = replace(config, algorithm=replace(config.algorithm, lr=step / clip), privacy=privacy)
         try:
-            return train(set_up(World(trial, dataset)), lambda line: None)[1].accuracy
+            found = train(set_up(World(trial, dataset)), lambda line: None)[1].quality
         except RunError:
             return -math.inf
+        return -math.inf if math.isnan(found) else found
 
-    tried = climb(accuracy, [(-1, 0), (1, 0), (0, 2), (0, -2)] if clips else [(-1, 0), (1, 0)])
+    tried = climb(quality, [(-1, 0), (1, 0), (0, 2), (0, -2)] if clips else [(-1, 0), (1, 0)])
     step, clip = best = max(tried, key=tried.get)
-    return f"algorithm.lr: {2.0 ** (step - clip)}{f', privacy.clip: {2.0**clip}' * clips}  # {tried[best]:.1%}"
+    return f"algorithm.lr: {2.0 ** (step - clip)}{f', privacy.clip: {2.0**clip}' * clips}  # {tried[best]:.3f}"
 
 
-def main() -> None:
-    fixed = {"data.validation": 0.2, "eval_every": 0, "seed": SEED, "server": HonestServer(), "client": HonestClient()}
-    scenario = read_scenario(parse(sys.argv[1:]) | fixed)
-    for arm in scenario.arms:
-        config = scenario.config(arm, 0)
-        print(f"{arm}: {tune(config, config.data.load())}", flush=True)
+def validation_set(data: DataChoice) -> Dataset:
+    if not data.validation:
+        return replace(data, validation=VALIDATION).load()
+    # The scenario is scored on its own validation part, so this fifth comes from the shuffled records that remain.
+    dataset = data.load()
+    cut = round((1 - VALIDATION) * len(dataset.train))
+    train, test = (
+        Records(**{name: None if each is None else each[part] for name, each in vars(dataset.train).items()})
+        for part in (slice(cut), slice(cut, None))
+    )
+    return replace(dataset, train=train, test=test)
+
+
+def training_of(config: Config) -> Config:
+    """Without what is tuned, and what does not change the model."""
+    privacy = config.privacy if isinstance(config.privacy, NoPrivacy) else replace(config.privacy, clip=1.0)
+    return replace(
+        config,
+        algorithm=replace(config.algorithm, lr=1.0),
+        privacy=privacy,
+        secure_aggregation="auto",
+        server=HonestServer(),
+        client=HonestClient(),
+        observer=None,
+        eval_every=0,
+    )
+
+
+def main(arguments: list[str]) -> None:
+    scenario = read_scenario(parse(arguments) | {"seed": SEED})
+    trainings = {arm: training_of(config) for arm, config in scenario.arms.items()}
+    found: dict[str, str] = {}
+    for arm, training in trainings.items():
+        first = next(other for other in trainings if trainings[other] == training)
+        if first == arm:
+            found[arm] = tune(training_of(scenario.config(arm, 0)), validation_set(training.data))
+        print(f"{arm}: {found[first]}", flush=True)
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:])
