@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from statistics import stdev
 
+import numpy as np
 from rich import box
 from rich import progress as bars
 from rich.console import Console
@@ -12,9 +12,11 @@ from rich.table import Table
 from fedpriv.experiment.budget import Budget
 from fedpriv.experiment.progress import Progress
 from fedpriv.privacy.guarantee import Guarantee, epsilon_text
-from fedpriv.report.arms import Arm, arms_of
+from fedpriv.report.arms import Arm, arms_of, quality_title
 from fedpriv.report.kinds import attacks_on
+from fedpriv.report.measures import ACCURACY, R2
 from fedpriv.report.overview import EVENTS
+from fedpriv.report.words import figure
 from fedpriv.results import Result, Summary
 from fedpriv.results.summary import RoundLine
 
@@ -31,9 +33,10 @@ class _Bar(Progress):
 
     def round(self, line: RoundLine) -> None:
         self._display.advance(self._task)
-        if line.accuracy is not None:
+        measure, quality = (R2, line.r2) if line.accuracy is None else (ACCURACY, line.accuracy)
+        if quality is not None:
             spent = "" if line.epsilon is None else f"  epsilon {epsilon_text(line.epsilon)}"
-            self._display.update(self._task, status=f"accuracy {line.accuracy:.1%}{spent}")
+            self._display.update(self._task, status=f"{measure.name} {measure.text(quality)}{spent}")
 
     def stage(self, activity: str) -> None:
         self._display.update(self._task, status=f"{activity} ...")
@@ -53,13 +56,18 @@ def progress_bar() -> Iterator[Progress]:
 
 def show_result(result: Result) -> None:
     arms = arms_of(result)
-    table = _table("arm", "accuracy", "ε server", "ε clients", "ε public")
+    table = _table("arm", quality_title(arms), "ε server", "ε clients", "ε public")
     for arm in arms:
-        accuracy = f"{arm.accuracy:.1%}" + (f" ± {stdev(arm.accuracies):.1%}" if len(arm.runs) > 1 else "")
         against = map(epsilon_text, vars(arm.privacy.against).values())
-        table.add_row(arm.name, accuracy, *against)
+        table.add_row(arm.name, _quality(arm), *against)
     notes = [f"{arm.name}: {note}" for arm in arms for note in _notes(arm.summaries, arm.privacy, len(arms) == 1)]
     _print(table, "", *_attacks(arms), *notes, f"Report: {result.report}")
+
+
+def _quality(arm: Arm) -> str:
+    text = R2.text if arm.measure is R2 else "{:.1%}".format
+    spread = f" ± {text(float(np.std(arm.qualities, ddof=1)))}" if len(arm.runs) > 1 else ""
+    return text(arm.quality) + spread + ("" if arm.rmse is None else f" (RMSE {figure(arm.rmse)})")
 
 
 def _attacks(arms: Sequence[Arm]) -> list[Table | str]:

@@ -9,17 +9,18 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 
-import torch
-from torch import Tensor, nn
-from torch.nn import functional
+from torch import Tensor
 
-from fedpriv.data import Records
+from fedpriv.experiment.evaluation import Evaluation, evaluate, finite
 from fedpriv.experiment.games.base import Outcome
 from fedpriv.experiment.setup import Setup
 from fedpriv.flower import Nodes, client_app, run_in_process, server_app
 from fedpriv.results.summary import Federation, RoundLine, Summary
 
-_EVALUATION_BATCH = 500
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Trained(Outcome):
+    evaluation: Evaluation  # of the released model, on the test set
 
 
 @dataclass
@@ -27,9 +28,10 @@ class _Log:
     seconds: list[float] = field(default_factory=list)
     events: Counter[str] = field(default_factory=Counter)
     memories: dict[int, dict[str, Tensor]] = field(default_factory=dict)
+    evaluation: Evaluation | None = None  # the latest
 
 
-def train(setup: Setup, on_round: Callable[[RoundLine], None]) -> tuple[Outcome, Summary]:
+def train(setup: Setup, on_round: Callable[[RoundLine], None]) -> tuple[Trained, Summary]:
     """The summary has no attacks yet."""
     started = time.perf_counter()
     world, coordinator = setup.world, setup.coordinator
@@ -37,9 +39,9 @@ def train(setup: Setup, on_round: Callable[[RoundLine], None]) -> tuple[Outcome,
     rounds = plan.work.rounds
     every = world.config.eval_every if world.config.eval_every is not None else math.ceil(rounds / 10)
 
-    def evaluate() -> tuple[float, float | None]:
+    def evaluate_now() -> Evaluation:
         world.layout.write(model, coordinator.weights)
-        return _evaluate(model, world.dataset.test)
+        return evaluate(model, world.dataset.test, world.dataset.space)
 
     def program(nodes: Nodes) -> None:
         cohorts = setup.briefing.cohorts()
@@ -49,20 +51,19 @@ def train(setup: Setup, on_round: Callable[[RoundLine], None]) -> tuple[Outcome,
             diagnostics = coordinator.play(cohort, nodes.exchange)
             log.seconds.append(time.perf_counter() - began)
             log.events += diagnostics.events
-            train_loss = _finite(diagnostics.loss / diagnostics.records) if diagnostics.records else None
+            train_loss = finite(diagnostics.loss / diagnostics.records) if diagnostics.records else None
             line = RoundLine(round, len(cohort), log.seconds[-1], train_loss)
             if round == rounds or (every and round % every == 0):
-                accuracy, loss = evaluate()
-                line = replace(line, accuracy=accuracy, loss=loss, epsilon=_finite(plan.epsilon(coordinator.ledger)))
+                log.evaluation = evaluate_now()
+                line = replace(line, **log.evaluation.figures, epsilon=finite(plan.epsilon(coordinator.ledger)))
             on_round(line)
         log.memories = nodes.memories()
 
     run_in_process(server_app(program), client_app(setup.node), world.config.nodes)
-    accuracy, loss = evaluate()
-    outcome = Outcome(model, plan.guarantee(coordinator.ledger), setup.node, setup.server, log.memories)
+    evaluation, guarantee = log.evaluation or evaluate_now(), plan.guarantee(coordinator.ledger)
+    outcome = Trained(model, guarantee, setup.node, setup.server, log.memories, evaluation=evaluation)
     return outcome, Summary(
-        accuracy=accuracy,
-        loss=loss,
+        **evaluation.figures,
         rounds=rounds,
         stopped_by_budget=rounds < world.config.rounds,
         round_seconds=statistics.median(log.seconds) if log.seconds else None,
@@ -80,13 +81,3 @@ def train(setup: Setup, on_round: Callable[[RoundLine], None]) -> tuple[Outcome,
         events=dict(log.events),
         versions={name: version(name) for name in ("fedpriv", "flwr", "torch", "numpy", "dp-accounting")},
     )
-
-
-@torch.no_grad()
-def _evaluate(model: nn.Module, test: Records) -> tuple[float, float | None]:
-    logits = torch.cat([model(batch) for batch in test.x.split(_EVALUATION_BATCH)])
-    return int((logits.argmax(1) == test.y).sum()) / len(test), _finite(float(functional.cross_entropy(logits, test.y)))
-
-
-def _finite(value: float) -> float | None:
-    return value if math.isfinite(value) else None

@@ -6,6 +6,7 @@ from functools import cached_property
 from statistics import fmean
 
 from fedpriv.privacy.guarantee import Against, Guarantee
+from fedpriv.report.measures import ACCURACY, R2, Measure
 from fedpriv.report.settings import Settings, differing, public_settings
 from fedpriv.results import Result, Run, Summary
 
@@ -20,12 +21,22 @@ class Arm:
         return [run.summary for run in self.runs]
 
     @property
-    def accuracies(self) -> list[float]:
-        return [summary.accuracy for summary in self.summaries]
+    def measure(self) -> Measure:
+        return R2 if self.summaries[0].is_regression else ACCURACY
 
     @property
-    def accuracy(self) -> float:
-        return fmean(self.accuracies)
+    def qualities(self) -> list[float]:
+        """By its `measure`, for each repeat."""
+        return [summary.quality for summary in self.summaries]
+
+    @property
+    def quality(self) -> float:
+        return fmean(self.qualities)
+
+    @property
+    def rmse(self) -> float | None:
+        errors = [summary.rmse for summary in self.summaries if summary.rmse is not None]
+        return fmean(errors) if len(errors) == len(self.runs) else None
 
     @property
     def attacks(self) -> dict[str, Run]:
@@ -71,6 +82,18 @@ def arms_of(result: Result) -> list[Arm]:
     for run in result.runs:
         runs.setdefault(run.arm, []).append(run)
     return [Arm(name, tuple(repeats)) for name, repeats in runs.items()]
+
+
+def by_measure(arms: Iterable[Arm]) -> dict[Measure, list[Arm]]:
+    """Those that can share an axis."""
+    alike: dict[Measure, list[Arm]] = {}
+    for arm in arms:
+        alike.setdefault(arm.measure, []).append(arm)
+    return alike
+
+
+def quality_title(arms: Iterable[Arm]) -> str:
+    return " or ".join(measure.name for measure in by_measure(arms))
 
 
 def names(arms: Iterable[Arm]) -> list[str]:

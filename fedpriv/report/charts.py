@@ -36,9 +36,6 @@ class Axis:
     limits: tuple[float, float] | None = None
 
 
-ACCURACY = Axis("accuracy", "share")
-
-
 @dataclass(frozen=True)
 class Series:
     label: str

@@ -5,30 +5,36 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from fedpriv.report.arms import Arm
-from fedpriv.report.blocks import Section
-from fedpriv.report.charts import ACCURACY, COLORS, Axis, Series, chart
+from fedpriv.report.arms import Arm, by_measure
+from fedpriv.report.blocks import Chart, Section
+from fedpriv.report.charts import COLORS, Axis, Series, chart
+from fedpriv.report.measures import Measure
 
 _MOST_POINTS = 200
 
 
 def section(arms: Sequence[Arm]) -> Section | None:
+    charts = [each for measure, alike in by_measure(arms).items() for each in _charts(measure, alike)]
+    intro = "The model on held-out records as training went on. A curve that still rises had not finished learning."
+    return Section("Learning curves", intro, charts) if charts else None
+
+
+def _charts(measure: Measure, arms: Sequence[Arm]) -> list[Chart]:
     curves = [curve for arm in arms if (curve := _curve(arm))]
     if not any(len(curve.x) > 1 for curve in curves):
-        return None
+        return []
     size = math.ceil(len(curves) / math.ceil(len(curves) / len(COLORS)))  # even panels, no color twice in one
     caption = "Lines are means over repeats, and bars run from the worst to the best." * any(c.spread for c in curves)
-    charts = [
-        chart("Accuracy by round", caption, Axis("round", "whole"), ACCURACY, curves[at : at + size], beside=curves)
+    axes = Axis("round", "whole"), Axis(measure.name, measure.scale)
+    return [
+        chart(f"{measure.title} by round", caption, *axes, curves[at : at + size], beside=curves)
         for at in range(0, len(curves), size)
     ]
-    intro = "Accuracy on held-out records as training went on. A curve that still rises had not finished learning."
-    return Section("Learning curves", intro, charts)
 
 
 def _curve(arm: Arm) -> Series | None:
     """Over the rounds that every repeat evaluated."""
-    table = pd.concat([run.rounds.set_index("round").accuracy for run in arm.runs], axis=1).dropna()
+    table = pd.concat([run.rounds.set_index("round")[arm.measure.key] for run in arm.runs], axis=1).dropna()
     if table.empty:
         return None
     table = table.iloc[:: -math.ceil(len(table) / _MOST_POINTS)].sort_index()  # from the end, to keep the last

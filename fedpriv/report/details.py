@@ -6,14 +6,16 @@ from statistics import fmean
 from fedpriv.report.arms import Arm
 from fedpriv.report.blocks import Block, Cell, Heading, Section, Table
 from fedpriv.report.settings import assignments
-from fedpriv.report.words import duration, span
+from fedpriv.report.words import duration, span, volume
 
 
 def time_section(arms: Sequence[Arm]) -> Section:
     header = ["Arm", "Clients", "Clients a round", "Records", "Parameters", "Rounds", "One round", "Whole run"]
+    header += ["Sent", "Received"]
     caption = (
         "These are times of the simulation, not of a real network. One round is the median, evaluation left out. "
-        "The whole run includes evaluation and attacks; for an attack on a finished run, it is that attack alone."
+        "The whole run includes evaluation and attacks; for an attack on a finished run, it is that attack alone. "
+        "Sent and received are what all clients together would move over the run."
     )
     return Section("Size and time", "", [Table(header, [_time_row(arm) for arm in arms], caption, scrolls=True)])
 
@@ -30,7 +32,14 @@ def _time_row(arm: Arm) -> list[Cell]:
         *(Cell(span(values, "{:,}".format)) for values in counts),
         Cell(duration(fmean(rounds)) if rounds else "n/a"),
         Cell(duration(fmean(each.seconds for each in arm.summaries))),
+        _traffic_cell([each.bytes_up for each in arm.summaries]),
+        _traffic_cell([each.bytes_down for each in arm.summaries]),
     ]
+
+
+def _traffic_cell(repeats: Sequence[int | None]) -> Cell:
+    counted = [size for size in repeats if size is not None]
+    return Cell(volume(fmean(counted)) if counted else "n/a")
 
 
 def settings_section(arms: Sequence[Arm]) -> Section:

@@ -21,6 +21,18 @@ def points(gap: float) -> str:
     return f"{100 * gap:z.1f} points"
 
 
+def figure(value: float) -> str:
+    """Of any magnitude, to three digits or more."""
+    return f"{value:,.0f}" if 100 <= abs(value) < 1e9 else f"{value:#.3g}".removesuffix(".")
+
+
+def volume(size: float) -> str:
+    """From bytes."""
+    units = ("bytes", "kB", "MB", "GB", "TB", "PB")
+    power = sum(size >= 999.5 * 1000**each for each in range(len(units) - 1))
+    return f"{size / 1000**power:.3g} {units[power]}"
+
+
 def decibels(value: float) -> str:
     return f"{value:.1f} dB"
 

@@ -70,11 +70,14 @@ class Run:
             "unit": privacy.unit,
             "epsilon": privacy.epsilon,
             "accuracy": summary.accuracy,
+            **({"r2": summary.r2, "rmse": summary.rmse} if summary.is_regression else {}),
             "delta": privacy.delta,
             "noise_multiplier": privacy.noise_multiplier,
             **{f"against.{adversary}": epsilon for adversary, epsilon in vars(privacy.against).items()},
             "rounds": summary.rounds,
             "round_seconds": summary.round_seconds,
+            "bytes_up": summary.bytes_up,
+            "bytes_down": summary.bytes_down,
             **{f"{name}.{key}": value for name, metrics in summary.attacks.items() for key, value in metrics.items()},
         }
 

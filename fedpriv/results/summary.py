@@ -1,5 +1,9 @@
-"""The contents of `summary.json` and `rounds.jsonl`. Neither holds a seed."""
+"""The contents of `summary.json` and `rounds.jsonl`. Neither holds a seed.
 
+A field that joins a format has a default, so that the folders written before it still open.
+"""
+
+import math
 from dataclasses import dataclass, field
 
 from fedpriv.privacy.guarantee import Guarantee
@@ -9,7 +13,7 @@ FORMAT_VERSION = 1
 
 @dataclass(frozen=True)
 class RoundLine:
-    """`accuracy`, `loss` (both on the test set) and `epsilon` are None in a round that is not evaluated."""
+    """The figures on the test set, and `epsilon`, are None in a round that is not evaluated."""
 
     round: int
     clients: int
@@ -18,6 +22,10 @@ class RoundLine:
     accuracy: float | None = None
     loss: float | None = None
     epsilon: float | None = None
+    r2: float | None = None
+    rmse: float | None = None
+    bytes_up: int | None = None  # what all of the round's clients would send
+    bytes_down: int | None = None  # and receive
 
 
 @dataclass(frozen=True)
@@ -34,15 +42,28 @@ class Federation:
 @dataclass(frozen=True, kw_only=True)
 class Summary:
     format_version: int = FORMAT_VERSION
-    accuracy: float
+    accuracy: float | None  # None for regression, where the next two stand in its place
+    r2: float | None = None
+    rmse: float | None = None
     loss: float | None
     rounds: int
     stopped_by_budget: bool
     round_seconds: float | None  # the median, evaluation left out
     seconds: float  # training, evaluation and attacks
+    bytes_up: int | None = None  # over all clients and rounds
+    bytes_down: int | None = None
     privacy: Guarantee
     attacks: dict[str, dict[str, float]] = field(default_factory=dict)
     audit: dict[str, float] | None = None
     federation: Federation
     events: dict[str, int]  # how often, say, a contribution was not finite or a coordinate wrapped
     versions: dict[str, str]
+
+    @property
+    def is_regression(self) -> bool:
+        return self.accuracy is None
+
+    @property
+    def quality(self) -> float:
+        """Accuracy, or for regression R². NaN if the test labels are all equal, or a prediction is not finite."""
+        return next((figure for figure in (self.accuracy, self.r2) if figure is not None), math.nan)
