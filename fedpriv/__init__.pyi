@@ -24,7 +24,7 @@ from .experiment.launch import run
 from .experiment.replay import attack
 from .federation.algorithms import FedAvg, FedSgd
 from .federation.dssgd import Dssgd
-from .models import CifarCnn, Cnn, LeNet, Linear, Mlp, ResNet
+from .models import CifarCnn, Cnn, Custom, DssgdCnn, LeNet, Linear, Lstm, Mlp, ResNet
 from .privacy import Central, Distributed, Local, NoPrivacy
 from .privacy.sparse_vector import SparseVector
 from .results import Result, load
@@ -35,10 +35,12 @@ __all__ = [
     "CifarCnn",
     "ClassInversion",
     "Cnn",
+    "Custom",
     "Diabetes",
     "Dirichlet",
     "Distributed",
     "Dssgd",
+    "DssgdCnn",
     "FashionMnist",
     "FedAvg",
     "FedSgd",
@@ -56,6 +58,7 @@ __all__ = [
     "Lira",
     "Local",
     "LossThreshold",
+    "Lstm",
     "Membership",
     "MembershipServer",
     "Mlp",

@@ -164,4 +164,4 @@ class Inquiry:
 
     @cached_property
     def _engine(self) -> Engine:
-        return engine_for(self.briefing.prior.model, self.briefing.prior.x[:2])
+        return engine_for(self.briefing.prior.model, self.briefing.prior.x[:2], loss=self.briefing.prior.loss)

@@ -10,7 +10,8 @@ from hydra.utils import get_object
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from fedpriv.errors import UserError
-from fedpriv.experiment import catalog
+from fedpriv.experiment import catalog, own
+from fedpriv.models.supplied import Supplied
 from fedpriv.yamlfile import read_yaml
 
 Factory = Callable[..., Any]
@@ -83,6 +84,8 @@ def settings_of(choice: object) -> dict[str, Any]:
 
 def describe(group: str, choice: object) -> dict[str, Any]:
     """A choice as `config.yaml` holds it."""
+    if isinstance(choice, Supplied):
+        return {name: _plain(value) for name, value in own.settings_of(choice).items()}
     settings = {name: _plain(value) for name, value in settings_of(choice).items()}
     if group not in catalog.GROUPS:
         return settings

@@ -9,7 +9,7 @@ from fedpriv.behaviors import HonestClient, HonestServer, Record
 from fedpriv.data import DataChoice, Iid, Mnist5k, PartitionChoice
 from fedpriv.federation.algorithms import Algorithm, FedSgd
 from fedpriv.federation.behavior import ClientChoice, Defense, Observer, ServerChoice
-from fedpriv.models import Mlp, ModelChoice
+from fedpriv.models import CustomLoss, Mlp, ModelChoice
 from fedpriv.privacy import Distributed, NoPrivacy, PrivacyChoice
 from fedpriv.settings import Count, Index
 
@@ -24,6 +24,7 @@ class Config:
     cohort: Count | None = None  # every client
     rounds: Annotated[int, Field(ge=0, le=10**6)] = 50
     model: ModelChoice = field(default_factory=Mlp)
+    loss: CustomLoss | None = None  # the cross-entropy, or the squared error in regression
     algorithm: Algorithm = field(default_factory=FedSgd)
     privacy: PrivacyChoice = field(default_factory=NoPrivacy)
     secure_aggregation: Literal["auto", "none", "ideal"] = "auto"  # auto is ideal under distributed DP, else none

@@ -11,7 +11,7 @@ from typing import Any
 from fedpriv.behaviors import Thief
 from fedpriv.behaviors.targets import as_tuple
 from fedpriv.errors import UserError
-from fedpriv.experiment import choices
+from fedpriv.experiment import choices, own
 from fedpriv.experiment.config import Config
 from fedpriv.experiment.games.base import Finding, Outcome
 from fedpriv.experiment.games.theft import steal
@@ -72,11 +72,12 @@ def attack(
 def _configure(source: Run, given: Layer) -> tuple[str, Config, Config]:
     """Who attacks; the run's own configuration; and the same with that attacker."""
     role = "observer" if given.settings.keys() & {"observer", "observer._target_"} else "server"
+    again = ["data.path", *(key for key in ("model", "loss") if own.IN_PYTHON in source.config.get(key, ()))]
     for key in given.settings:
-        if key.partition(".")[0] != role and key != "data.path":
+        if key.partition(".")[0] != role and key not in again:
             raise UserError(f"{key}: a finished run cannot change. Give a server or an observer, data.path or out.")
     written = {key: value for key, value in source.config.items() if key != "about"}
-    moved = Layer({key: value for key, value in given.settings.items() if key == "data.path"})
+    moved = Layer({key: value for key, value in given.settings.items() if key in again})
     original = resolve([Layer.of(written), moved])
     config = resolve([Layer.of(written | {"server": "inversion", "observer": "none"}), given])
     given.check_all_taken()

@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fedpriv.errors import UserError
-from fedpriv.experiment import catalog, choices
+from fedpriv.experiment import catalog, choices, own
 from fedpriv.experiment.config import Config
+from fedpriv.models.supplied import Supplied
 
-_NESTED = (*catalog.GROUPS, "record")
+_NESTED = (*catalog.GROUPS, "record", "loss")
 
 
 @dataclass(eq=False)
@@ -67,7 +68,9 @@ def _choose(group: str, default: object, layers: Sequence[Layer]) -> Any:
             if group in catalog.GROUPS and isinstance(chosen, str | None):
                 chosen, factory = None, choices.named(group, "none" if chosen is None else chosen)
             else:
-                factory = type(chosen)
+                factory = None if chosen is None else type(chosen)
+    if wrapped := own.supplied(group, factory if chosen is None else chosen):
+        return _with_arguments(wrapped, layers, chosen_in)
     is_object = chosen is not None and chosen is not default
     if is_object and not dataclasses.is_dataclass(chosen):
         return chosen
@@ -90,13 +93,34 @@ def _choose(group: str, default: object, layers: Sequence[Layer]) -> Any:
     return choices.build(group, factory, settings | paths)
 
 
+def _with_arguments(choice: Supplied, layers: Sequence[Layer], chosen_in: int) -> Supplied:
+    arguments = dict(choice.arguments)
+    for position, layer in enumerate(layers):
+        for key, value in layer.settings.items():
+            group, dot, name = key.partition(".")
+            if group != choice.key or not dot:
+                continue
+            if choice.takes(name) and name not in ("_target_", own.IN_PYTHON):
+                layer.taken.add(key)
+                arguments[name] = value
+            elif position < chosen_in and _belonged(group, name, layer):
+                layer.taken.add(key)
+            else:
+                layer.refusals[key] = choice.refusal(name)
+    return dataclasses.replace(choice, arguments=arguments)
+
+
 def _belonged(group: str, name: str, layer: Layer) -> bool:
     """Whether it is a setting at all. A misspelled one must not pass for a leftover."""
+    if f"{group}.{own.IN_PYTHON}" in layer.settings:
+        return True
     ours = (choices.named(group, each) for each in catalog.files(group))
     return f"{group}._target_" in layer.settings or any(name in choices.keys_of(factory) for factory in ours)
 
 
 def _no_such_setting(group: str, name: str, factory: choices.Factory | None) -> str:
+    if name == own.IN_PYTHON:
+        return f"that run's {group} was a Python object, which its folder cannot hold. Give {group}= again, in Python."
     ours = {each: choices.named(group, each) for each in catalog.files(group)}
     label = next((f"{group}={each}" for each, made in ours.items() if made is factory), group)
     if owners := [each for each, made in ours.items() if name in choices.keys_of(made)]:
@@ -114,6 +138,8 @@ def _no_such_key(key: str) -> str:
 
 
 def _options(group: str) -> str:
+    if group == "loss":
+        return "Give loss._target_=module.name."
     if group == "record":
         return "Use record.rounds and record.clients."
     return f"Choose {group} from: {', '.join(catalog.files(group))}."

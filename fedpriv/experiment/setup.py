@@ -21,6 +21,7 @@ from fedpriv.federation.model import GlobalModel
 from fedpriv.federation.node import Node
 from fedpriv.federation.terms import Terms
 from fedpriv.federation.views import Prior
+from fedpriv.models import Loss, loss_for
 from fedpriv.privacy import Distributed
 from fedpriv.privacy.guarantee import Unit
 from fedpriv.privacy.workload import Ints, Ledger
@@ -49,6 +50,11 @@ class World:
     def model(self) -> nn.Module:
         with self.shared_key.child("model").as_torch_default():
             return self.config.model.build(self.dataset.space)
+
+    @cached_property
+    def loss(self) -> Loss:
+        """Each record's loss, from the model's outputs and the labels."""
+        return loss_for(self.dataset.space, self.config.loss)
 
     @cached_property
     def layout(self) -> Layout:
@@ -81,7 +87,8 @@ class World:
                 "defense: changing a sum of clipped gradients undoes the bound on each record's part in it. "
                 "Use privacy.unit=user, where the clip comes after the defense, or defense=none."
             )
-        plan = replace(plan, salt=repr([choices.describe(key, getattr(config, key)) for key in _MECHANISM]))
+        keys = _MECHANISM if config.loss is None else (*_MECHANISM, "loss")
+        plan = replace(plan, salt=repr([choices.describe(key, getattr(config, key)) for key in keys]))
         return Terms(plan, config.secure, config.defense)
 
     @property
@@ -107,7 +114,7 @@ class Setup:
 
 def set_up(world: World) -> Setup:
     config, key, dataset = world.config, world.key, world.dataset
-    engine = config.algorithm.engine(world.model, dataset.space.blank(2))
+    engine = config.algorithm.engine(world.model, dataset.space.blank(2), world.loss)
     terms = world.terms(world.holdings.sizes)
     plan, work = terms.plan, terms.plan.work
     if plan.claim is not None:

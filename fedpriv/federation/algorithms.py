@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from fedpriv.engine import Engine, Layout, engine_for
 from fedpriv.errors import UserError
+from fedpriv.models import Loss
 from fedpriv.privacy import PrivacyChoice
 from fedpriv.privacy.plan import Plan
 from fedpriv.privacy.workload import Ints, Workload
@@ -28,7 +29,7 @@ class Algorithm(Protocol):
     def plan(self, privacy: PrivacyChoice, work: Workload) -> Plan:
         """How that work is protected."""
 
-    def engine(self, model: nn.Module, example: Tensor) -> Engine:
+    def engine(self, model: nn.Module, example: Tensor, loss: Loss) -> Engine:
         """What does that work."""
 
     def server_optimizer(self, parameters: list[Tensor]) -> torch.optim.Optimizer:
@@ -48,8 +49,8 @@ class _Optimizing:
     def plan(self, privacy: PrivacyChoice, work: Workload) -> Plan:
         return privacy.plan(work)
 
-    def engine(self, model: nn.Module, example: Tensor) -> Engine:
-        return engine_for(model, example)
+    def engine(self, model: nn.Module, example: Tensor, loss: Loss) -> Engine:
+        return engine_for(model, example, loss=loss)
 
     def _optimizer(self, parameters: list[Tensor], rate: float) -> torch.optim.Optimizer:
         known = {name.lower(): getattr(torch.optim, name) for name in torch.optim.__all__ if name[0].isupper()}

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from torch import Tensor, nn
 
+from fedpriv.models import Loss, standard_loss
 from fedpriv.space import Space
 
 
@@ -54,3 +55,4 @@ class Prior:
     space: Space
     x: Tensor  # as model inputs
     y: Tensor
+    loss: Loss = standard_loss  # that the clients train on

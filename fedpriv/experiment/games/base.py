@@ -16,6 +16,7 @@ from fedpriv.experiment.config import Config
 from fedpriv.federation.behavior import Server
 from fedpriv.federation.node import Node
 from fedpriv.federation.views import Prior
+from fedpriv.models import Loss, loss_for
 from fedpriv.privacy.guarantee import Guarantee
 from fedpriv.privacy.plan import Plan
 from fedpriv.privacy.workload import Ints
@@ -38,6 +39,10 @@ class Stage:
     settled: bool = False  # training is over, so nothing can change
     isolated: tuple[int, ...] = ()  # clients that the server cuts off from the global model, in some rounds or all
 
+    @property
+    def loss(self) -> Loss:
+        return loss_for(self.space, self.config.loss)
+
     def shared_rows(self) -> Ints:
         """The rows that may count as members of the global model: those of clients that are never isolated."""
         holdings = self.holdings
@@ -53,7 +58,7 @@ class Stage:
     def prior(self) -> Prior:
         """A copy for one adversary."""
         auxiliary = self.auxiliary()
-        return Prior(copy.deepcopy(self.model), self.space, auxiliary.x, auxiliary.y)
+        return Prior(copy.deepcopy(self.model), self.space, auxiliary.x, auxiliary.y, self.loss)
 
 
 @dataclass(frozen=True, eq=False)

@@ -24,7 +24,7 @@ def _(choice: MembershipObserver, name: str, stage: Stage, secret: Key, own: Key
     known = _known_members(suite, challenge, secret.child("known members"))
     # What it can expect, and not the true count, which would tell how the coins fell.
     records = len(stage.holdings.rows) - (0 if stage.settled else len(challenge.targets) // 2)
-    trainer = ShadowTrainer(stage.config, stage.plan, stage.model, records)
+    trainer = ShadowTrainer(stage.config, stage.plan, stage.model, records, stage.loss)
 
     def score(outcome: Outcome) -> dict[str, Finding]:
         model, prior = copy.deepcopy(outcome.model), challenge.stage.prior()

@@ -20,6 +20,7 @@ from fedpriv.federation.coordinator import Coordinator
 from fedpriv.federation.model import GlobalModel
 from fedpriv.federation.node import Memory, Node
 from fedpriv.federation.terms import Terms
+from fedpriv.models import Loss, standard_loss
 from fedpriv.privacy.plan import Plan
 from fedpriv.privacy.workload import Ints, Ledger
 from fedpriv.rng import Key
@@ -37,9 +38,10 @@ class ShadowTrainer:
     plan: Plan
     model: nn.Module
     records: int  # that the clients are expected to hold
+    loss: Loss = standard_loss
 
     def train(self, x: Tensor, y: Tensor, inside: Tensor, key: Key) -> Iterator[nn.Module]:
-        engine, work = self.config.algorithm.engine(self.model, x[:2]), self.plan.work
+        engine, work = self.config.algorithm.engine(self.model, x[:2], self.loss), self.plan.work
         fit = min(_GROUPS, _FLOATS // work.dimension) // work.cohort
         # A larger cohort fills the engine by itself, and is faster for starting from one model.
         together, play = (fit, _play_together) if fit and work.sharing is None else (1, _play_alone)
