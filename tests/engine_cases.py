@@ -71,6 +71,14 @@ def sequence():
     return Written(forward, embed=nn.Linear(2, 30), mix=nn.Linear(30, 30), last=nn.Linear(30, CLASSES))
 
 
+def ragged():
+    """Its pools leave rows and columns unread, and one convolution pads unevenly."""
+    return nn.Sequential(
+        *(nn.Conv2d(2, 3, 2, padding="same"), nn.ReLU(), nn.Conv2d(3, 3, 3, (1, 2), padding=(1, 2)), nn.AvgPool2d(2)),
+        *(nn.Conv2d(3, 4, (2, 1)), nn.Tanh(), nn.MaxPool2d(2), nn.Flatten(), nn.Linear(4, CLASSES)),
+    )
+
+
 def built_in(choice, shape):
     return lambda: choice.build(Space(shape, CLASSES)), shape
 
@@ -81,9 +89,10 @@ MODELS = {
     "no_bias": (lambda: nn.Sequential(nn.Linear(30, 20, bias=False), nn.ReLU(), nn.Linear(20, CLASSES)), (30,)),
     "cnn": built_in(models.Cnn(), (1, 20, 20)),
     "cifar_cnn": built_in(models.CifarCnn(), (3, 8, 8)),
+    "dssgd_cnn": built_in(models.DssgdCnn(), (1, 28, 27)),
     "lenet": built_in(models.LeNet(), (1, 16, 16)),
     "resnet": built_in(models.ResNet(width=4), (3, 6, 6)),
-    **{build.__name__: (build, (2, 8, 8)) for build in (own_mlp, own_cnn, tied_and_frozen, sequence)},
+    **{build.__name__: (build, (2, 8, 8)) for build in (own_mlp, own_cnn, tied_and_frozen, sequence, ragged)},
 }
 
 

@@ -16,8 +16,6 @@ from torch.nn import functional
 from fedpriv.engine.forms import Form, split_groups
 from fedpriv.engine.gradients import Built, Gradients, Outer, linear
 
-Pair = tuple[int, int]
-
 
 def stored(parameter: Tensor, leading: int = 0) -> Tensor:
     """A view in the order in which the fast ways keep a parameter: a convolution's input channels come last."""
@@ -195,47 +193,6 @@ class Multiplied:
         nothing = out.detach()[..., :0]
         state.tap(out, nothing, (self.weight, lambda g: Outer(g, nothing)), (self.bias, state.sum_rows))
         return out.view(x.shape)
-
-
-@dataclass(frozen=True)
-class Convolution:
-    weight: str
-    bias: str | None
-    stride: Pair
-    padding: Pair
-    dilation: Pair
-    form: ClassVar[Form] = "images"
-
-    def run(self, state: Pass, *inputs: Tensor) -> Tensor:
-        (x,) = inputs
-        weight = state.stacked(self.weight).contiguous().permute(0, 3, 1, 2)
-        bias = None if self.bias is None else state.stacked(self.bias)
-        geometry = (self.stride, self.padding, self.dilation)
-        out = functional.conv2d(x, weight, bias, *geometry, state.groups)
-
-        def by_group(g: Tensor) -> Gradients:
-            wanted = (False, True, False)
-            found = torch.ops.aten.convolution_backward(
-                g, x, weight, None, *geometry, False, (0, 0), state.groups, wanted
-            )
-            return Built(stored(found[1]).reshape(state.groups, -1))
-
-        def by_record(g: Tensor) -> Gradients:
-            left = split_groups(g, state.groups).flatten(2, 3).flatten(0, 1)
-            return Outer(left, self._patches(split_groups(x.detach(), state.groups), weight.shape[2:]))
-
-        state.tap(
-            out, x.detach(), (self.weight, by_record if state.by_record else by_group), (self.bias, state.sum_images)
-        )
-        return out
-
-    def _patches(self, x: Tensor, kernel: torch.Size) -> Tensor:
-        """What the kernel meets at each position: (records, positions, stored kernel)."""
-        rows, columns = self.padding
-        x = functional.pad(x, (0, 0, columns, columns, rows, rows)) if rows or columns else x.contiguous()
-        for dim, size, stride, dilation in zip((2, 3), kernel, self.stride, self.dilation, strict=True):
-            x = x.unfold(dim, dilation * (size - 1) + 1, stride)[..., ::dilation]
-        return x.movedim(4, -1).reshape(x.shape[:2].numel(), x.shape[2:4].numel(), -1)
 
 
 @dataclass(frozen=True)

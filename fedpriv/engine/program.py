@@ -8,15 +8,11 @@ from functools import cached_property
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
+from fedpriv.engine.convolution import Convolution
 from fedpriv.engine.forms import Form, convert
 from fedpriv.engine.gradients import Gradients, total
-from fedpriv.engine.layers import Call, Convolution, Dense, Multiplied, Operation, Pass, Reshape, Tanh
-
-_MAX_POOLS = (functional.max_pool2d, torch.max_pool2d)
-_TANHS = (torch.tanh, Tensor.tanh)
-_RISING = (*_TANHS, functional.relu, torch.relu, Tensor.relu, torch.sigmoid, Tensor.sigmoid)
+from fedpriv.engine.layers import Dense, Multiplied, Operation, Pass, Reshape
 
 
 @dataclass(frozen=True)
@@ -110,26 +106,3 @@ class Program:
         if isinstance(node.operation, Dense | Convolution):
             return math.prod(node.shape) * self.tensors[node.operation.weight].shape[1:].numel()
         return 0
-
-
-def simplified(nodes: Sequence[Node], output: int) -> list[Node]:
-    """Only the nodes that `output` needs, with max-pooling moved ahead of any activation that it commutes with."""
-    needed = {0, output}
-    for index in range(output, 0, -1):
-        if index in needed:
-            needed.update(nodes[index - 1].inputs)
-    position = {index: new for new, index in enumerate(sorted(needed))}
-    kept = [nodes[index - 1] for index in sorted(needed)[1:]]
-    kept = [replace(node, inputs=tuple(position[index] for index in node.inputs)) for node in kept]
-    readers = Counter(index for node in kept for index in node.inputs)
-    for index, pool in enumerate(kept):
-        source = pool.inputs[0]
-        if _calls(pool, _MAX_POOLS) and source and readers[source] == 1 and _calls(kept[source - 1], _RISING):
-            activation = kept[source - 1]
-            kept[source - 1] = replace(pool, inputs=activation.inputs)
-            kept[index] = replace(pool, operation=activation.operation)
-    return [replace(node, operation=Tanh()) if _calls(node, _TANHS) else node for node in kept]
-
-
-def _calls(node: Node, functions: tuple[object, ...]) -> bool:
-    return isinstance(node.operation, Call) and node.operation.function in functions

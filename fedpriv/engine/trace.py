@@ -15,10 +15,10 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from fedpriv.engine import vocabulary
+from fedpriv.engine.convolution import Convolution, pair
 from fedpriv.engine.forms import Form
 from fedpriv.engine.layers import (
     Call,
-    Convolution,
     Dense,
     Dropout,
     GroupNorm,
@@ -28,7 +28,8 @@ from fedpriv.engine.layers import (
     Reshape,
     replaced,
 )
-from fedpriv.engine.program import Node, Program, simplified
+from fedpriv.engine.program import Node, Program
+from fedpriv.engine.rewrite import simplified
 from fedpriv.engine.vocabulary import UntraceableError
 
 # A module may read its batch size. These must all give one program; a size costs nothing, as no values are computed.
@@ -162,14 +163,12 @@ class _Recorder(TorchFunctionMode):
         groups: int = 1,
     ) -> tuple[Tensor, Operation]:
         _require(input.dim() == 4 and groups == 1, "a convolution is grouped, or runs across records")
-        if isinstance(padding, str):
-            spans = [
-                step * (size - 1) * (padding == "same")
-                for step, size in zip(_pair(dilation), weight.shape[2:], strict=True)
-            ]
-            _require(all(span % 2 == 0 for span in spans), "a convolution pads unevenly")
-            padding = [span // 2 for span in spans]
-        return input, Convolution(self._name(weight, 4), self._optional(bias), *map(_pair, (stride, padding, dilation)))
+        kernel, size = pair(weight.shape[2:]), None
+        if padding == "same":
+            padding = [gap * (span - 1) // 2 for gap, span in zip(pair(dilation), kernel, strict=True)]
+            size = None if all(span % 2 for span in kernel) else pair(input.shape[2:])
+        geometry = (kernel, pair(stride), pair(0 if padding == "valid" else padding), pair(dilation), size)
+        return input, Convolution(self._name(weight, 4), self._optional(bias), *geometry)
 
     def _group_norm(
         self, input: Tensor, num_groups: int, weight: Tensor | None, bias: Tensor | None, eps: float
@@ -223,7 +222,3 @@ _LAYERS: dict[object, Callable[..., tuple[Tensor, Operation]]] = {
 def _require(condition: bool, otherwise: str) -> None:
     if not condition:
         raise UntraceableError(otherwise)
-
-
-def _pair(value: int | Sequence[int]) -> tuple[int, int]:
-    return (value, value) if isinstance(value, int) else (value[0], value[-1])

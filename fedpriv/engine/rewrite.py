@@ -1,0 +1,89 @@
+"""Rewrites of a traced model that save work and change no result."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from fedpriv.engine.convolution import Convolution, Pair, pair
+from fedpriv.engine.layers import Call, Tanh
+from fedpriv.engine.program import Node
+
+_MAX_POOLS = (functional.max_pool2d, torch.max_pool2d)
+_TANHS = (torch.tanh, Tensor.tanh)
+_RISING = (*_TANHS, functional.relu, torch.relu, Tensor.relu, torch.sigmoid, Tensor.sigmoid)
+_WORTH_CROPPING = 0.85  # a crop may cost a copy of the input, so it must leave at most this share of the outputs
+
+
+def simplified(nodes: Sequence[Node], output: int) -> list[Node]:
+    nodes = _cropped(_pooled_first(_needed(nodes, output)))
+    return [replace(node, operation=Tanh()) if _calls(node, _TANHS) else node for node in nodes]
+
+
+def _needed(nodes: Sequence[Node], output: int) -> list[Node]:
+    needed = {0, output}
+    for index in range(output, 0, -1):
+        if index in needed:
+            needed.update(nodes[index - 1].inputs)
+    position = {index: new for new, index in enumerate(sorted(needed))}
+    kept = [nodes[index - 1] for index in sorted(needed)[1:]]
+    return [replace(node, inputs=tuple(position[index] for index in node.inputs)) for node in kept]
+
+
+def _pooled_first(nodes: list[Node]) -> list[Node]:
+    """Max-pooling commutes with a rising activation, which then has fewer values to work on."""
+    readers = _readers(nodes)
+    for index, pool in enumerate(nodes):
+        source = pool.inputs[0]
+        if _calls(pool, _MAX_POOLS) and source and readers[source] == 1 and _calls(nodes[source - 1], _RISING):
+            activation = nodes[source - 1]
+            nodes[source - 1] = replace(pool, inputs=activation.inputs)
+            nodes[index] = replace(pool, operation=activation.operation)
+    return nodes
+
+
+def _cropped(nodes: list[Node]) -> list[Node]:
+    """A pool whose windows do not fit its input ignores the last rows and columns, so no convolution computes them."""
+    readers = _readers(nodes)
+    read: dict[int, Pair] = {}  # how much of a node's output its only reader needs, from the top left
+    for index in range(len(nodes), 0, -1):
+        node = nodes[index - 1]
+        if len(node.shape) != 3 or len(node.inputs) != 1:
+            continue
+        size = read.get(index, pair(node.shape[1:]))
+        if isinstance(convolution := node.operation, Convolution):
+            if math.prod(size) > _WORTH_CROPPING * math.prod(node.shape[1:]):
+                continue
+            nodes[index - 1] = replace(node, operation=replace(convolution, size=size), shape=(node.shape[0], *size))
+            needs: Pair | None = convolution.reach(size)
+        else:
+            needs = size if _calls(node, _RISING) else _pool_reach(node, size)
+        source = node.inputs[0]
+        if needs is not None and min(needs) > 0 and source and readers[source] == 1:
+            read[source] = pair([*map(min, needs, nodes[source - 1].shape[1:])])
+    return nodes
+
+
+def _pool_reach(node: Node, size: Pair) -> Pair | None:
+    """How much of its input a plain pool reads for this much output."""
+    if not isinstance(call := node.operation, Call) or not _calls(node, (*_MAX_POOLS, functional.avg_pool2d)):
+        return None
+    names = ["input", "kernel_size", "stride", "padding", *["dilation"] * _calls(node, _MAX_POOLS), "ceil_mode"]
+    settings = dict(zip(names, call.args, strict=False)) | dict(call.kwargs)
+    is_plain = pair(settings.get("padding", 0)) == (0, 0) and pair(settings.get("dilation", 1)) == (1, 1)
+    if not is_plain or settings.get("ceil_mode"):
+        return None
+    kernel, stride = pair(settings["kernel_size"]), pair(settings.get("stride") or settings["kernel_size"])
+    return pair([(count - 1) * step + span for count, step, span in zip(size, stride, kernel, strict=True)])
+
+
+def _readers(nodes: Sequence[Node]) -> Counter[int]:
+    return Counter(index for node in nodes for index in node.inputs)
+
+
+def _calls(node: Node, functions: tuple[object, ...]) -> bool:
+    return isinstance(node.operation, Call) and node.operation.function in functions
