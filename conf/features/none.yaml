@@ -1,0 +1,2 @@
+# The model gets the records as they are. The default.
+_target_: fedpriv.features.NoFeatures
