@@ -118,3 +118,10 @@ def test_an_adversarial_client_is_clipped_like_any_other():
     privacy = {"name": "central", "noise_multiplier": 0, "clip": 0.25}
     play(setup := prepared(client=Counting(), server=Spy(), rounds=1, privacy=privacy))
     assert float(setup.server.seen[3].update.norm()) == pytest.approx(0.25)
+
+
+def test_the_released_average_weighs_the_rounds_by_its_decay():
+    models = torch.stack([trained(rounds=rounds) for rounds in (1, 2, 3)])
+    play(setup := prepared(**{"algorithm.average": 0.5}))
+    assert torch.allclose(setup.coordinator.released, torch.tensor([1, 2, 4]) / 7 @ models, atol=1e-6)
+    assert torch.equal(setup.coordinator.weights, models[-1])
