@@ -11,9 +11,11 @@ import sys
 from collections.abc import Callable
 from dataclasses import replace
 
+import numpy as np
+
 from fedpriv import HonestClient, HonestServer, NoPrivacy, RunError
 from fedpriv.cli.overrides import parse
-from fedpriv.data import DataChoice, Dataset, Records
+from fedpriv.data import DataChoice, Dataset
 from fedpriv.experiment.config import Config
 from fedpriv.experiment.scenario import read_scenario
 from fedpriv.experiment.setup import World, set_up
@@ -61,12 +63,8 @@ def validation_set(data: DataChoice) -> Dataset:
         return replace(data, validation=VALIDATION).load()
     # The scenario is scored on its own validation part, so this fifth comes from the shuffled records that remain.
     dataset = data.load()
-    cut = round((1 - VALIDATION) * len(dataset.train))
-    train, test = (
-        Records(**{name: None if each is None else each[part] for name, each in vars(dataset.train).items()})
-        for part in (slice(cut), slice(cut, None))
-    )
-    return replace(dataset, train=train, test=test)
+    kept, held = np.split(np.arange(len(dataset.train)), [round((1 - VALIDATION) * len(dataset.train))])
+    return replace(dataset, train=dataset.train.take(kept), test=dataset.train.take(held))
 
 
 def training_of(config: Config) -> Config:

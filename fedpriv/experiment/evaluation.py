@@ -4,12 +4,11 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from fedpriv.data import Records
+from fedpriv.models.loss import Loss
 from fedpriv.privacy.workload import Floats
 from fedpriv.space import Space
 
@@ -31,14 +30,14 @@ class Evaluation:
         return {"accuracy": self.accuracy, "loss": self.loss, "r2": self.r2, "rmse": self.rmse}
 
 
-def evaluate(model: nn.Module, records: Records, space: Space) -> Evaluation:
+def evaluate(model: nn.Module, records: Records, space: Space, loss_of: Loss) -> Evaluation:
     outputs = predict(model, records.x)
     marks = mark(outputs, records.y, space)
-    mean = float(marks.mean())
+    mean, loss = float(marks.mean()), finite(float(loss_of(outputs, records.y).mean()))
     if not space.is_regression:
-        return Evaluation(marks, finite(float(functional.cross_entropy(outputs, records.y))), accuracy=mean)
-    variance = float(records.y.double().var(correction=0))
-    return Evaluation(marks, finite(mean), r2=finite(1 - mean / variance) if variance else None, rmse=finite(mean**0.5))
+        return Evaluation(marks, loss, accuracy=mean)
+    variance = float(records.y.double().var(correction=0)) * space.label_spread**2
+    return Evaluation(marks, loss, r2=finite(1 - mean / variance) if variance else None, rmse=finite(mean**0.5))
 
 
 @torch.no_grad()
@@ -47,8 +46,9 @@ def predict(model: nn.Module, x: Tensor) -> Tensor:
 
 
 def mark(outputs: Tensor, y: Tensor, space: Space) -> Floats:
-    marks = (outputs.reshape(y.shape).double() - y) ** 2 if space.is_regression else outputs.argmax(1) == y
-    return marks.numpy(force=True).astype(np.float64)
+    if space.is_regression:  # in the label's own units
+        return ((outputs[:, 0].double() - y) * space.label_spread).square().numpy(force=True)
+    return (outputs.argmax(1) == y).double().numpy(force=True)
 
 
 def finite(value: float) -> float | None:

@@ -4,7 +4,6 @@ import copy
 import math
 import statistics
 import time
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from importlib.metadata import version
@@ -14,6 +13,7 @@ from torch import Tensor
 from fedpriv.experiment.evaluation import Evaluation, evaluate, finite
 from fedpriv.experiment.games.base import Outcome
 from fedpriv.experiment.setup import Setup
+from fedpriv.federation.messages import Diagnostics
 from fedpriv.flower import Nodes, client_app, run_in_process, server_app
 from fedpriv.results.summary import Federation, RoundLine, Summary
 
@@ -26,7 +26,7 @@ class Trained(Outcome):
 @dataclass
 class _Log:
     seconds: list[float] = field(default_factory=list)
-    events: Counter[str] = field(default_factory=Counter)
+    total: Diagnostics = field(default_factory=Diagnostics)
     memories: dict[int, dict[str, Tensor]] = field(default_factory=dict)
     evaluation: Evaluation | None = None  # the latest
 
@@ -40,8 +40,8 @@ def train(setup: Setup, on_round: Callable[[RoundLine], None]) -> tuple[Trained,
     every = world.config.eval_every if world.config.eval_every is not None else math.ceil(rounds / 10)
 
     def evaluate_now() -> Evaluation:
-        world.layout.write(model, coordinator.weights)
-        return evaluate(model, world.dataset.test, world.dataset.space)
+        world.layout.write(model, coordinator.released)
+        return evaluate(model, world.dataset.test, world.dataset.space, world.loss)
 
     def program(nodes: Nodes) -> None:
         cohorts = setup.briefing.cohorts()
@@ -50,9 +50,10 @@ def train(setup: Setup, on_round: Callable[[RoundLine], None]) -> tuple[Trained,
             cohort = next(cohorts)
             diagnostics = coordinator.play(cohort, nodes.exchange)
             log.seconds.append(time.perf_counter() - began)
-            log.events += diagnostics.events
+            log.total.add(diagnostics)
             train_loss = finite(diagnostics.loss / diagnostics.records) if diagnostics.records else None
             line = RoundLine(round, len(cohort), log.seconds[-1], train_loss)
+            line = replace(line, bytes_up=diagnostics.bytes_up, bytes_down=diagnostics.bytes_down)
             if round == rounds or (every and round % every == 0):
                 log.evaluation = evaluate_now()
                 line = replace(line, **log.evaluation.figures, epsilon=finite(plan.epsilon(coordinator.ledger)))
@@ -68,6 +69,8 @@ def train(setup: Setup, on_round: Callable[[RoundLine], None]) -> tuple[Trained,
         stopped_by_budget=rounds < world.config.rounds,
         round_seconds=statistics.median(log.seconds) if log.seconds else None,
         seconds=time.perf_counter() - started,
+        bytes_up=log.total.bytes_up,
+        bytes_down=log.total.bytes_down,
         privacy=outcome.guarantee,
         federation=Federation(
             clients=plan.work.clients,
@@ -78,6 +81,6 @@ def train(setup: Setup, on_round: Callable[[RoundLine], None]) -> tuple[Trained,
             secure_aggregation=coordinator.terms.secure,
             engine=setup.node.engine.description,
         ),
-        events=dict(log.events),
+        events=dict(log.total.events),
         versions={name: version(name) for name in ("fedpriv", "flwr", "torch", "numpy", "dp-accounting")},
     )
