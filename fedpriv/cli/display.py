@@ -12,6 +12,7 @@ from rich.table import Table
 from fedpriv.experiment.budget import Budget
 from fedpriv.experiment.progress import Progress
 from fedpriv.privacy.guarantee import Guarantee, epsilon_text
+from fedpriv.report import fairness
 from fedpriv.report.arms import Arm, arms_of, quality_title
 from fedpriv.report.kinds import attacks_on
 from fedpriv.report.measures import ACCURACY, R2
@@ -61,6 +62,7 @@ def show_result(result: Result) -> None:
         against = map(epsilon_text, vars(arm.privacy.against).values())
         table.add_row(arm.name, _quality(arm), *against)
     notes = [f"{arm.name}: {note}" for arm in arms for note in _notes(arm.summaries, arm.privacy, len(arms) == 1)]
+    notes += [f"{note.lead} {note.text}" for note in fairness.findings(arms)]
     _print(table, "", *_attacks(arms), *notes, f"Report: {result.report}")
 
 

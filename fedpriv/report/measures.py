@@ -1,31 +1,44 @@
-"""How good a model is: its accuracy, or for regression its R²."""
+"""How good a model is: its accuracy, or for regression its R² and RMSE."""
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from fedpriv.report.words import percent, points
+from fedpriv.report.words import figure, percent, points
+from fedpriv.results import Summary
 
 
 @dataclass(frozen=True)
 class Measure:
-    """More is better."""
-
-    key: Literal["accuracy", "r2"]
+    key: Literal["accuracy", "r2", "rmse"]
     name: str
     scale: Literal["share", "linear"]
-    text: Callable[[float], str]
+    defined: Callable[[float], str]
     gap: Callable[[float], str]
 
     @property
     def title(self) -> str:
         return self.name.capitalize()
 
+    def text(self, value: float) -> str:
+        return "undefined" if math.isnan(value) else self.defined(value)
+
+    def range(self, low: float, high: float) -> str:
+        if self.scale == "share":  # rounded outward
+            return f"{math.floor(100 * low + 1e-9)} to {math.ceil(100 * high - 1e-9)}%"
+        return f"{self.text(low)} to {self.text(high)}"
+
 
 def _r2(value: float) -> str:
-    return "undefined" if math.isnan(value) else f"{value:z.3f}" if value > -100 else f"{value:.3g}"
+    return f"{value:z.3f}" if abs(value) < 100 else f"{value:.3g}"
 
 
 ACCURACY = Measure("accuracy", "accuracy", "share", percent, points)
-R2 = Measure("r2", "R²", "linear", _r2, lambda gap: f"{gap:z.3f}" if gap < 100 else f"{gap:.3g}")
+R2 = Measure("r2", "R²", "linear", _r2, _r2)
+RMSE = Measure("rmse", "RMSE", "linear", figure, figure)
+
+
+def part_measure(summary: Summary) -> Measure:
+    """For a group or a client. R² would not do there, as it also depends on how much that part's labels vary."""
+    return RMSE if summary.is_regression else ACCURACY

@@ -15,11 +15,12 @@ from torch import nn
 
 from fedpriv.data import Records
 from fedpriv.errors import UserError
+from fedpriv.results.breakdown import Breakdown
 from fedpriv.results.summary import RoundLine, Summary
 
 CONFIG, SUMMARY, ROUNDS, MODEL = "config.yaml", "summary.json", "rounds.jsonl", "model.safetensors"
 ATTACKS, UPDATES, TABLE, REPORT = "attacks", "updates.safetensors", "results.csv", "report.html"
-DIGEST, REPLAY = "data.sha256", "attack.yaml"
+DIGEST, REPLAY, BREAKDOWN = "data.sha256", "attack.yaml", "breakdown.npz"
 
 
 def check_unused(path: Path) -> None:
@@ -59,6 +60,9 @@ class Folder:
 
     def write_digest(self, train: Records) -> None:
         (self.path / DIGEST).write_text(digest(train), "ascii")
+
+    def write_breakdown(self, breakdown: Breakdown) -> None:
+        breakdown.save(self.path / BREAKDOWN)
 
     def write_replay(self, attacker: Mapping[str, Any]) -> None:
         OmegaConf.save(dict(attacker), self.path / REPLAY)

@@ -5,7 +5,7 @@ import os
 from dataclasses import dataclass, fields
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,8 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from fedpriv.errors import UserError
-from fedpriv.results.folder import ATTACKS, CONFIG, MODEL, REPORT, ROUNDS, SUMMARY, TABLE
+from fedpriv.results.breakdown import Breakdown, Part
+from fedpriv.results.folder import ATTACKS, BREAKDOWN, CONFIG, MODEL, REPORT, ROUNDS, SUMMARY, TABLE
 from fedpriv.results.summary import FORMAT_VERSION, RoundLine, Summary
 from fedpriv.yamlfile import read_yaml
 
@@ -53,6 +54,11 @@ class Run:
         lines = [json.loads(line) for line in (self.folder / ROUNDS).read_bytes().splitlines()]
         table = pd.DataFrame(lines, columns=[field.name for field in fields(RoundLine)], dtype=float)
         return table.astype({"round": int, "clients": int})
+
+    @cached_property
+    def breakdown(self) -> Breakdown:
+        path = self.folder / BREAKDOWN
+        return Breakdown.load(path) if path.exists() else Breakdown({})
 
     def attack(self, name: str) -> dict[str, NDArray[Any]]:
         with np.load(self.folder / ATTACKS / f"{name}.npz") as arrays:
@@ -98,6 +104,13 @@ class Result:
     def rounds(self) -> pd.DataFrame:
         """A row for each round of each run."""
         tables = [run.rounds.assign(arm=run.arm, repeat=run.repeat) for run in self.runs]
+        return pd.concat(tables, ignore_index=True)
+
+    def by(self, part: Part) -> pd.DataFrame:
+        """A row for each class, group or client of each run. `personal` compares each client's three models."""
+        if part not in get_args(Part):
+            raise UserError(f"There is no table by {part!r}. Choose from: {', '.join(get_args(Part))}.")
+        tables = [run.breakdown.table(part).assign(arm=run.arm, repeat=run.repeat) for run in self.runs]
         return pd.concat(tables, ignore_index=True)
 
     @property
