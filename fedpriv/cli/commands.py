@@ -4,7 +4,8 @@ from argparse import Namespace
 from collections.abc import Sequence
 from typing import Any
 
-from fedpriv.cli.display import progress_bar, show_budgets, show_result
+from fedpriv.cli.budget import show_budgets
+from fedpriv.cli.display import progress_bar, show_result
 from fedpriv.cli.overrides import parse
 from fedpriv.cli.sweep import sweep
 from fedpriv.errors import UserError

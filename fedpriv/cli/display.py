@@ -1,6 +1,6 @@
 """The progress bar and the closing tables."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -9,7 +9,6 @@ from rich import progress as bars
 from rich.console import Console
 from rich.table import Table
 
-from fedpriv.experiment.budget import Budget
 from fedpriv.experiment.progress import Progress
 from fedpriv.privacy.guarantee import Guarantee, epsilon_text
 from fedpriv.report import fairness
@@ -95,28 +94,6 @@ def _notes(summaries: list[Summary], privacy: Guarantee, in_full: bool) -> Itera
         yield f"stopped after round {summaries[0].rounds}, since the next could exceed privacy.epsilon."
     for event in sorted({event for summary in summaries for event in summary.events}):
         yield f"{sum(summary.events.get(event, 0) for summary in summaries)} {EVENTS.get(event, event)}."
-
-
-def show_budgets(budgets: Mapping[str, Budget]) -> None:
-    for arm, budget in budgets.items():
-        privacy = budget.privacy
-        if privacy.placement == "none":
-            continue
-        rows = {
-            **({"arm": arm} if len(budgets) > 1 else {}),
-            "placement": f"{privacy.placement} DP at {privacy.unit} level ({privacy.relation})",
-            "epsilon": epsilon_text(privacy.epsilon),
-            "delta": f"{privacy.delta:.3g}",
-            "noise_multiplier": f"{privacy.noise_multiplier:.5g}",
-            **{f"against {adversary}": epsilon_text(epsilon) for adversary, epsilon in vars(privacy.against).items()},
-            "replace-one": epsilon_text(privacy.replace_one_epsilon),
-            "federation": f"{budget.cohort} of {budget.clients} clients for {budget.rounds} rounds"
-            + (", when the budget stops it" if budget.stopped_by_budget else ""),
-            "worst-off unit": f"{privacy.steps} releases at sampling rate {privacy.sampling_rate:.4g}",
-        }
-        if budget.depends_on_seed:
-            rows["note"] = "clients' sizes are drawn at random: this holds for a run with the same seed"
-        _print("".join(f"{name:18}{value}\n" for name, value in rows.items()))
 
 
 def _print(*parts: object) -> None:

@@ -9,7 +9,6 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from fedpriv.data import DataChoice, Dataset
 from fedpriv.errors import UserError
 from fedpriv.experiment.games.base import Finding
 from fedpriv.experiment.games.theft import sightings
@@ -17,6 +16,7 @@ from fedpriv.experiment.progress import Progress
 from fedpriv.experiment.resolve import describe
 from fedpriv.experiment.scenario import Scenario, read_scenario
 from fedpriv.experiment.setup import Setup, World, set_up
+from fedpriv.experiment.shelf import Shelf
 from fedpriv.experiment.training import train
 from fedpriv.report import write_report
 from fedpriv.results import Result, Run
@@ -61,16 +61,12 @@ def fresh_folder(parent: Path, name: str) -> Path:
 
 def _set_up_all(scenario: Scenario) -> dict[tuple[str, int], Setup]:
     """All at once, so that a mistake in the last arm costs no training."""
-    loaded: list[tuple[DataChoice, Dataset]] = []
-    setups = {}
+    shelf, setups = Shelf(), {}
     for arm in scenario.arms:
         for repeat in range(scenario.repeats):
             config = scenario.config(arm, repeat)
             try:
-                dataset = next((dataset for choice, dataset in loaded if choice == config.data), None)
-                if dataset is None:
-                    loaded.append((config.data, dataset := config.data.load()))
-                setups[arm, repeat] = set_up(World(config, dataset))
+                setups[arm, repeat] = set_up(World(config, shelf.load(config.data)))
             except UserError as error:
                 if len(scenario.arms) == 1:
                     raise

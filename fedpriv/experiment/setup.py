@@ -81,7 +81,7 @@ class World:
                 "distributed DP promises nothing. Use secure_aggregation=ideal, or privacy=local."
             )
         work = config.algorithm.workload(sizes, cohort, config.rounds, self.layout.size)
-        plan = config.algorithm.plan(config.privacy, work)
+        plan = config.algorithm.plan(config.privacy, replace(work, classes=self.dataset.space.classes))
         if config.defense is not None and plan.rule.record_clip is not None:
             raise UserError(
                 "defense: changing a sum of clipped gradients undoes the bound on each record's part in it. "

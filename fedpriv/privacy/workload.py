@@ -23,6 +23,7 @@ class Workload:
     rounds: int
     dimension: int
     sharing: Sharing | None = None  # under DSSGD
+    classes: int = 0  # of the data, which the set-up fills in; 0 for regression
 
     @property
     def clients(self) -> int:
