@@ -17,10 +17,13 @@ from .behaviors.observers import KnownMembers, LabelOnly, Lira, LossThreshold, M
 from .behaviors.properties import PropertyInference
 from .behaviors.prototypes import ClassInversion, Gan
 from .data import Dirichlet, FashionMnist, Iid, Mnist, Mnist5k, Natural, Npz, Shards
+from .data.alike import AlikeDigits
 from .data.diabetes import Diabetes
+from .data.rare import RareClass
 from .errors import RunError, UserError
 from .experiment.budget import budget
 from .experiment.launch import run
+from .experiment.personal import Personal
 from .experiment.replay import attack
 from .federation.algorithms import FedAvg, FedSgd
 from .federation.dssgd import Dssgd
@@ -30,6 +33,7 @@ from .privacy.sparse_vector import SparseVector
 from .results import Result, load
 
 __all__ = [
+    "AlikeDigits",
     "AttributeInference",
     "Central",
     "CifarCnn",
@@ -68,7 +72,9 @@ __all__ = [
     "NoPrivacy",
     "Npz",
     "PassiveMembership",
+    "Personal",
     "PropertyInference",
+    "RareClass",
     "Readout",
     "Record",
     "ResNet",

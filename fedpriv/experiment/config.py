@@ -7,6 +7,7 @@ from pydantic import Field
 
 from fedpriv.behaviors import HonestClient, HonestServer, Record
 from fedpriv.data import DataChoice, Iid, Mnist5k, PartitionChoice
+from fedpriv.experiment.personal import Personal
 from fedpriv.federation.algorithms import Algorithm, FedSgd
 from fedpriv.federation.behavior import ClientChoice, Defense, Observer, ServerChoice
 from fedpriv.models import CustomLoss, Mlp, ModelChoice
@@ -33,6 +34,7 @@ class Config:
     client: ClientChoice = field(default_factory=HonestClient)
     observer: Observer | None = None
     record: Record = field(default_factory=Record)
+    personal: Personal = field(default_factory=Personal)
     runtime: Literal["local"] = "local"
     nodes: Annotated[int, Field(ge=1, le=1024)] = 1
     device: Literal["auto", "cpu"] = "auto"

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from fedpriv.errors import UserError
+from fedpriv.experiment.breakdown import break_down
 from fedpriv.experiment.games.base import Finding
 from fedpriv.experiment.games.theft import sightings
 from fedpriv.experiment.progress import Progress
@@ -90,6 +91,8 @@ def _run_one(setup: Setup, run: Run, scenario: Scenario, progress: Progress) -> 
     folder.write_digest(setup.world.dataset.train)
     if setup.recorder.seen:
         write_recording(folder.path / UPDATES, sightings(setup.recorder, setup.node))
+    progress.stage("scoring each client")
+    folder.write_breakdown(break_down(setup, outcome))
     progress.stage("attacking")
     findings = {name: finding for game in setup.games for name, finding in game.score(outcome).items()}
     finish(folder, replace(summary, seconds=time.perf_counter() - started), findings)

@@ -21,7 +21,7 @@ from fedpriv.experiment.resolve import Layer, describe, resolve
 from fedpriv.experiment.setup import Setup, World, set_up
 from fedpriv.report import write_report
 from fedpriv.results import Result, Run, load
-from fedpriv.results.folder import CONFIG, DIGEST, MODEL, ROUNDS, UPDATES, Folder, check_unused, digest
+from fedpriv.results.folder import BREAKDOWN, CONFIG, DIGEST, MODEL, ROUNDS, UPDATES, Folder, check_unused, digest
 from fedpriv.results.recording import Sighting, read_recording
 
 
@@ -62,6 +62,8 @@ def attack(
     written = Folder.create(path, describe(original))
     for file in (ROUNDS, MODEL, DIGEST):
         shutil.copyfile(source.folder / file, path / file)
+    if (source.folder / BREAKDOWN).exists():
+        shutil.copyfile(source.folder / BREAKDOWN, path / BREAKDOWN)
     written.write_replay({role: describe(config)[role]})
     finish(written, replace(source.summary, seconds=time.perf_counter() - started), findings)
     result = Result(path, (Run(path),))

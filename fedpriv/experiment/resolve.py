@@ -11,7 +11,7 @@ from fedpriv.experiment import catalog, choices, own
 from fedpriv.experiment.config import Config
 from fedpriv.models.supplied import Supplied
 
-_NESTED = (*catalog.GROUPS, "record", "loss")
+_NESTED = (*catalog.GROUPS, "record", "personal", "loss")
 
 
 @dataclass(eq=False)
@@ -140,6 +140,8 @@ def _no_such_key(key: str) -> str:
 def _options(group: str) -> str:
     if group == "loss":
         return "Give loss._target_=module.name."
+    if group == "personal":
+        return "Use personal.hold_back and personal.models."
     if group == "record":
         return "Use record.rounds and record.clients."
     return f"Choose {group} from: {', '.join(catalog.files(group))}."

@@ -14,6 +14,7 @@ from fedpriv.engine import Layout
 from fedpriv.errors import UserError
 from fedpriv.experiment import choices
 from fedpriv.experiment.config import UNCHOSEN_PARTITION, Config
+from fedpriv.experiment.exams import check_exam
 from fedpriv.experiment.games.base import Game, Stage, pose
 from fedpriv.federation.behavior import Briefing, ClientBriefing, Server
 from fedpriv.federation.coordinator import Coordinator
@@ -43,8 +44,13 @@ class World:
         return Key.from_seed(self.config.seed)
 
     @cached_property
-    def holdings(self) -> Holdings:
+    def dealt(self) -> Holdings:
         return self.config.partition.split(self.dataset.train, self.config.clients, self.shared_key.child("partition"))
+
+    @cached_property
+    def holdings(self) -> Holdings:
+        """What the clients train on."""
+        return self.config.personal.kept(self.dealt)
 
     @cached_property
     def model(self) -> nn.Module:
@@ -119,6 +125,7 @@ def set_up(world: World) -> Setup:
     plan, work = terms.plan, terms.plan.work
     if plan.claim is not None:
         _check_units(world, plan.claim.unit)
+    check_exam(config, dataset, world.dealt)
     nobody = np.empty(0, np.int64)
     stage = Stage(
         config, plan, world.model, dataset.space, dataset.train, world.holdings, lambda: dataset.auxiliary, nobody

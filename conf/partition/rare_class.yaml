@@ -1,0 +1,2 @@
+# As iid, but only a share of one class is dealt, to see what a rare class loses.
+_target_: fedpriv.data.rare.RareClass
