@@ -1,6 +1,5 @@
 """Scoring a model on records that it did not train on."""
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +8,7 @@ from torch import Tensor, nn
 
 from fedpriv.data import Records
 from fedpriv.models.loss import Loss
+from fedpriv.privacy.accounting import finite
 from fedpriv.privacy.workload import Floats
 from fedpriv.space import Space
 
@@ -49,7 +49,3 @@ def mark(outputs: Tensor, y: Tensor, space: Space) -> Floats:
     if space.is_regression:  # in the label's own units
         return ((outputs[:, 0].double() - y) * space.label_spread).square().numpy(force=True)
     return (outputs.argmax(1) == y).double().numpy(force=True)
-
-
-def finite(value: float) -> float | None:
-    return value if math.isfinite(value) else None

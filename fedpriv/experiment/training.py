@@ -10,11 +10,12 @@ from importlib.metadata import version
 
 from torch import Tensor
 
-from fedpriv.experiment.evaluation import Evaluation, evaluate, finite
+from fedpriv.experiment.evaluation import Evaluation, evaluate
 from fedpriv.experiment.games.base import Outcome
 from fedpriv.experiment.setup import Setup
 from fedpriv.federation.messages import Diagnostics
 from fedpriv.flower import Nodes, client_app, run_in_process, server_app
+from fedpriv.privacy.accounting import finite
 from fedpriv.results.summary import Federation, RoundLine, Summary
 
 

@@ -41,10 +41,10 @@ class Claim:
             placement=self.placement,
             unit=self.unit,
             relation=self.relation,
-            epsilon=_finite(epsilon),
+            epsilon=finite(epsilon),
             delta=self.delta,
-            against=Against(_finite(server), _finite(epsilon), _finite(self._worst(self.public, exposures)[0])),
-            replace_one_epsilon=_finite(self._worst(self.clients, exposures, replace=True)[0]),
+            against=Against(finite(server), finite(epsilon), finite(self._worst(self.public, exposures)[0])),
+            replace_one_epsilon=finite(self._worst(self.clients, exposures, replace=True)[0]),
             noise_multiplier=self.noise_multiplier,
             clip=self.clip,
             sampling_rate=spend.rate,
@@ -79,8 +79,9 @@ def _frontier(rates: Floats, steps: Ints) -> list[Spend]:
     return [Spend(float(rates[client]), int(steps[client])) for client in order[leads]]
 
 
-def _finite(epsilon: float) -> float | None:
-    return epsilon if math.isfinite(epsilon) else None
+def finite(value: float) -> float | None:
+    """As JSON can hold it."""
+    return value if math.isfinite(value) else None
 
 
 def calibrate(epsilon_at: Callable[[float], float], target: float) -> float | None:
