@@ -89,7 +89,8 @@ def main(arguments: list[str]) -> None:
     for arm, training in trainings.items():
         first = next(other for other in trainings if trainings[other] == training)
         if first == arm:
-            found[arm] = tune(training_of(scenario.config(arm, 0)), validation_set(training.data))
+            dataset = training.features.apply(validation_set(training.data))
+            found[arm] = tune(training_of(scenario.config(arm, 0)), dataset)
         print(f"{arm}: {found[first]}", flush=True)
 
 

@@ -25,9 +25,11 @@ from .experiment.budget import budget
 from .experiment.launch import run
 from .experiment.personal import Personal
 from .experiment.replay import attack
+from .features import Backbone, NoFeatures, Scattering
 from .federation.algorithms import FedAvg, FedSgd
 from .federation.dssgd import Dssgd
 from .models import CifarCnn, Cnn, Custom, DssgdCnn, LeNet, Linear, Lstm, Mlp, ResNet
+from .models.tanh import TanhCnn
 from .privacy import Central, Distributed, Local, NoPrivacy
 from .privacy.sparse_vector import SparseVector
 from .results import Result, load
@@ -35,6 +37,7 @@ from .results import Result, load
 __all__ = [
     "AlikeDigits",
     "AttributeInference",
+    "Backbone",
     "Central",
     "CifarCnn",
     "ClassInversion",
@@ -69,6 +72,7 @@ __all__ = [
     "Mnist",
     "Mnist5k",
     "Natural",
+    "NoFeatures",
     "NoPrivacy",
     "Npz",
     "PassiveMembership",
@@ -81,9 +85,11 @@ __all__ = [
     "Result",
     "Rmia",
     "RunError",
+    "Scattering",
     "Shadow",
     "Shards",
     "SparseVector",
+    "TanhCnn",
     "Thief",
     "TopK",
     "TrapWeights",

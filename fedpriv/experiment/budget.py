@@ -41,7 +41,7 @@ def budget(**settings: Any) -> dict[str, Budget]:
     """What `run` would spend with the same settings, for each arm. Without a scenario the one arm is `run`."""
     scenario = read_scenario(settings)
     shelf, configs = Shelf(), {arm: scenario.config(arm, 0) for arm in scenario.arms}
-    budgets = {arm: _budget(World(config, shelf.load(config.data))) for arm, config in configs.items()}
+    budgets = {arm: _budget(World(config, shelf.load(config))) for arm, config in configs.items()}
     if all(each.privacy.placement == "none" for each in budgets.values()):
         raise UserError("privacy: none has no budget. Add privacy=local, privacy=central or privacy=distributed.")
     return budgets

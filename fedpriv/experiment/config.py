@@ -6,8 +6,9 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from fedpriv.behaviors import HonestClient, HonestServer, Record
-from fedpriv.data import DataChoice, Iid, Mnist5k, PartitionChoice
+from fedpriv.data import DataChoice, Dataset, Iid, Mnist5k, PartitionChoice
 from fedpriv.experiment.personal import Personal
+from fedpriv.features import FeatureChoice, NoFeatures
 from fedpriv.federation.algorithms import Algorithm, FedSgd
 from fedpriv.federation.behavior import ClientChoice, Defense, Observer, ServerChoice
 from fedpriv.models import CustomLoss, Mlp, ModelChoice
@@ -20,6 +21,7 @@ UNCHOSEN_PARTITION = Iid()  # told from a chosen one by identity
 @dataclass(frozen=True, kw_only=True)
 class Config:
     data: DataChoice = field(default_factory=Mnist5k)
+    features: FeatureChoice = field(default_factory=NoFeatures)
     partition: PartitionChoice = UNCHOSEN_PARTITION
     clients: Annotated[int, Field(ge=1, le=10**8)] | None = None  # 100, or every natural user
     cohort: Count | None = None  # every client
@@ -41,6 +43,10 @@ class Config:
     eval_every: Index | None = None  # ten times a run; 0 is only at the end
     seed: Index | None = None  # from the operating system
     federation_seed: Index | None = None  # for the partition, initial model and public cohorts; by default from `seed`
+
+    def load(self) -> Dataset:
+        """The records as the model gets them."""
+        return self.features.apply(self.data.load())
 
     @property
     def secure(self) -> bool:

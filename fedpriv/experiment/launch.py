@@ -67,7 +67,7 @@ def _set_up_all(scenario: Scenario) -> dict[tuple[str, int], Setup]:
         for repeat in range(scenario.repeats):
             config = scenario.config(arm, repeat)
             try:
-                setups[arm, repeat] = set_up(World(config, shelf.load(config.data)))
+                setups[arm, repeat] = set_up(World(config, shelf.load(config)))
             except UserError as error:
                 if len(scenario.arms) == 1:
                     raise

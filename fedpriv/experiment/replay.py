@@ -44,7 +44,7 @@ def attack(
     name = choices.name_of(role, getattr(config, role)) or role
     path = fresh_folder(source.folder / "replays", name) if out is None else Path(out).expanduser()
     check_unused(path)
-    world = World(original, original.data.load())
+    world = World(original, original.load())
     if digest(world.dataset.train) != (source.folder / DIGEST).read_text("ascii").strip():
         raise UserError("data: these are not the records that the run trained on. Point data.path at the original.")
 

@@ -28,7 +28,7 @@ from fedpriv.privacy.guarantee import Unit
 from fedpriv.privacy.workload import Ints, Ledger
 from fedpriv.rng import Key
 
-_MECHANISM = ("model", "algorithm", "privacy", "defense")
+_MECHANISM = ("features", "model", "algorithm", "privacy", "defense")
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,15 +2,17 @@
 
 from dataclasses import dataclass, field
 
-from fedpriv.data import DataChoice, Dataset
+from fedpriv.data import Dataset
+from fedpriv.experiment.config import Config
 
 
 @dataclass(frozen=True, eq=False)
 class Shelf:
-    _loaded: list[tuple[DataChoice, Dataset]] = field(default_factory=list)  # a choice need not be hashable
+    _loaded: list[tuple[object, Dataset]] = field(default_factory=list)  # a choice need not be hashable
 
-    def load(self, choice: DataChoice) -> Dataset:
-        dataset = next((dataset for known, dataset in self._loaded if known == choice), None)
+    def load(self, config: Config) -> Dataset:
+        wanted = (config.data, config.features)
+        dataset = next((dataset for known, dataset in self._loaded if known == wanted), None)
         if dataset is None:
-            self._loaded.append((choice, dataset := choice.load()))
+            self._loaded.append((wanted, dataset := config.load()))
         return dataset

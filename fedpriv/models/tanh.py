@@ -19,8 +19,7 @@ class TanhCnn:
     def build(self, space: Space) -> nn.Module:
         if len(space.shape) != 3 or min(space.shape[1:]) < 8:
             raise UserError(
-                f"model: tanh_cnn needs images of 8 by 8 pixels or more, but records have shape {space.shape}. "
-                "Use mlp."
+                f"model: tanh_cnn needs images of 8 by 8 pixels or more, but records have shape {space.shape}. Use mlp."
             )
         colors, rows, columns = space.shape
         layers: list[nn.Module] = []

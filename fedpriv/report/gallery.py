@@ -27,6 +27,12 @@ _LOOK_ALIKES = Note(
     "which can resemble the original even when nothing leaked.",
     tone="caution",
 )
+_FEATURES = Note(
+    "These numbers are features, not pixels.",
+    "The model saw fixed features of each image, and the attack was scored on those. Features protect nothing: "
+    "whoever holds them can recognize the image, and may rebuild it.",
+    tone="caution",
+)
 
 
 def section(arms: Sequence[Arm]) -> Section | None:
@@ -46,6 +52,8 @@ def _blocks(theft: Theft) -> Iterator[Block]:
     run, scores = theft.runs[0], theft.scores[0]
     arrays = run.attack(theft.name)
     yield Heading(theft.arm.name, f"{theft.arm.protection}; attack: {theft.name}")
+    if theft.arm.settings.get("features", "none") != "none":
+        yield _FEATURES
     if not scores["beats_baseline"]:
         yield _LOOK_ALIKES
     source = count(len(arrays["original"]), "record") + f" of repeat {run.repeat}" * (len(theft.arm.runs) > 1)

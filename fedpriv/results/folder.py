@@ -15,6 +15,7 @@ from torch import nn
 
 from fedpriv.data import Records
 from fedpriv.errors import UserError
+from fedpriv.features import Extracted
 from fedpriv.results.breakdown import Breakdown
 from fedpriv.results.summary import RoundLine, Summary
 
@@ -30,7 +31,7 @@ def check_unused(path: Path) -> None:
 
 def digest(train: Records) -> str:
     """Tells a later attack whether it has the same training set. It is as private as the seed: it confirms a guess."""
-    state = hashlib.sha256(train.x.contiguous().numpy().data)
+    state = hashlib.sha256(train.origin if isinstance(train, Extracted) else train.x.contiguous().numpy().data)
     state.update(train.y.contiguous().numpy().data)
     return state.hexdigest()
 

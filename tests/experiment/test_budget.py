@@ -3,10 +3,10 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
+from federations import CELLS, Blobs, small
 from scipy.stats import norm
 
 import fedpriv
-from federations import CELLS, Blobs, small
 from fedpriv.cli.budget import show_budgets
 
 
