@@ -136,3 +136,29 @@ def run(way, model, x, y, groups, rule, scales=None, clip=None):
         parts.append((updates.full(), norms, updates.losses, updates.dropped))
     assert sorted(order) == list(range(len(groups)))
     return Result(*(torch.cat(column)[np.argsort(order)] for column in zip(*parts, strict=True)), total)
+
+
+class Block(nn.Module):
+    """A residual block as people usually write it, with batch norm and in-place operations."""
+
+    def __init__(self, inputs, outputs, stride):
+        super().__init__()
+        self.conv1, self.bn1 = nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False), nn.BatchNorm2d(outputs)
+        self.conv2, self.bn2 = nn.Conv2d(outputs, outputs, 3, 1, 1, bias=False), nn.BatchNorm2d(outputs)
+        self.relu = nn.ReLU(inplace=True)
+        shrink = nn.Conv2d(inputs, outputs, 1, stride, bias=False), nn.BatchNorm2d(outputs)
+        self.downsample = nn.Sequential(*shrink) if stride > 1 else None
+
+    def forward(self, x):
+        out = self.bn2(self.conv2(self.relu(self.bn1(self.conv1(x)))))
+        out += x if self.downsample is None else self.downsample(x)
+        return self.relu(out)
+
+
+def resnet18(in_channels, num_classes, width=64):
+    layers = [nn.Conv2d(in_channels, width, 7, 2, 3, bias=False), nn.BatchNorm2d(width), nn.ReLU(inplace=True)]
+    layers.append(nn.MaxPool2d(3, 2, 1))
+    for stride in (1, 2, 2, 2):
+        layers += [Block(width, width * stride, stride), Block(width * stride, width * stride, 1)]
+        width *= stride
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d((1, 1)), nn.Flatten(), nn.Linear(width, num_classes))

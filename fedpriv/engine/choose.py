@@ -5,7 +5,6 @@ import math
 from typing import Literal
 
 from torch import Tensor, nn
-from torch.nn.modules.batchnorm import _BatchNorm
 
 from fedpriv.engine.cohort import Cohort
 from fedpriv.engine.layout import Layout
@@ -13,7 +12,6 @@ from fedpriv.engine.loop import Loop
 from fedpriv.engine.trace import trace
 from fedpriv.engine.vocabulary import UntraceableError
 from fedpriv.engine.work import Engine
-from fedpriv.errors import UserError
 from fedpriv.models.loss import Loss, standard_loss
 
 Way = Literal["auto", "loop", "batched", "factored"]
@@ -26,7 +24,6 @@ def engine_for(model: nn.Module, example: Tensor, way: Way = "auto", loss: Loss 
 
     `loss` must keep records apart, as those from `loss_for` do.
     """
-    _refuse_untrainable(model)
     if way == "loop":
         return Loop(_private(model), loss, "it was asked for")
     try:
@@ -44,14 +41,3 @@ def engine_for(model: nn.Module, example: Tensor, way: Way = "auto", loss: Loss 
 
 def _private(model: nn.Module) -> nn.Module:
     return copy.deepcopy(model).train()
-
-
-def _refuse_untrainable(model: nn.Module) -> None:
-    for name, layer in model.named_modules():
-        if isinstance(layer, _BatchNorm):
-            raise UserError(
-                f"model: layer '{name}' is a {type(layer).__name__}, which mixes the records of a batch and keeps "
-                "statistics of them. Use GroupNorm or LayerNorm in its place."
-            )
-    if not any(parameter.requires_grad for parameter in model.parameters()):
-        raise UserError("model: it has no trainable parameters. Set requires_grad on at least one.")

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
+from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from fedpriv.engine.draws import Draws
@@ -95,15 +96,15 @@ class Loop:
 
     @torch.enable_grad()
     def _gradient(self, model: nn.Module, x: Tensor, y: Tensor, draws: Draws) -> tuple[Tensor, Tensor]:
-        with _KeyedDropout(draws):
+        with _Training(draws):
             outputs = model(x)
         loss = self._loss(outputs, y).sum()
         gradients = torch.autograd.grad(loss, self._parameters, materialize_grads=True)
         return loss.detach(), torch.cat([gradient.to_dense().reshape(-1) for gradient in gradients])
 
 
-class _KeyedDropout(TorchFunctionMode):
-    """During one forward pass, takes dropout's masks from a group's streams."""
+class _Training(TorchFunctionMode):
+    """During one forward pass, takes dropout's masks from a group's streams, and lets batch norm take a lone record."""
 
     def __init__(self, draws: Draws) -> None:
         super().__init__()
@@ -113,7 +114,12 @@ class _KeyedDropout(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        return self._dropout(func, *args, **(kwargs or {})) if func in DROPOUTS else func(*args, **(kwargs or {}))
+        kwargs = kwargs or {}
+        if func is functional.batch_norm and kwargs["training"] and args[0].numel() == args[0].shape[1]:
+            return torch.batch_norm(
+                args[0], kwargs["weight"], kwargs["bias"], None, None, True, 0, kwargs["eps"], False
+            )
+        return self._dropout(func, *args, **kwargs) if func in DROPOUTS else func(*args, **kwargs)
 
     def _dropout(self, func: Callable[..., Tensor], x: Tensor, p: float, training: bool, inplace: bool) -> Tensor:
         if not training or not 0 < p < 1 or (shape := mask_shape(func, x)) is None:

@@ -12,7 +12,6 @@ from torch.testing import assert_close
 
 from fedpriv.engine import Rule, engine_for
 from fedpriv.engine.trace import trace
-from fedpriv.errors import UserError
 
 
 class Reversed(torch.autograd.Function):
@@ -129,16 +128,6 @@ def test_the_callers_module_data_and_generator_are_left_alone(way):
     assert_close((model.state_dict(), x, torch.get_rng_state()), before, rtol=0, atol=0)
     assert not model.training
     assert all(parameter.grad is None for parameter in model.parameters())
-
-
-def test_batch_norm_is_refused_by_name():
-    with pytest.raises(UserError, match="layer '1' is a BatchNorm1d"):
-        engine_for(nn.Sequential(nn.Linear(4, 3), nn.BatchNorm1d(3)), torch.zeros(2, 4))
-
-
-def test_a_wholly_frozen_model_is_refused():
-    with pytest.raises(UserError, match="no trainable parameters"):
-        engine_for(nn.Linear(4, 3).requires_grad_(False), torch.zeros(2, 4))
 
 
 def test_records_unlike_the_example_are_refused():
