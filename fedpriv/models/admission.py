@@ -11,7 +11,8 @@ from torch import Tensor, nn
 
 from fedpriv.errors import UserError
 from fedpriv.models.batch_norm import Treatment, batch_norms, is_settled, is_too_narrow, treat
-from fedpriv.models.trial import Trial, probes
+from fedpriv.models.trial import FOLLOWED, Trial, probes
+from fedpriv.rng import Key
 from fedpriv.space import Space
 
 BatchNormPolicy = Literal["auto", "batch", "group", "frozen"]
@@ -39,11 +40,14 @@ def admit(
     unit: Literal["user", "instance"] | None = None,
     watched: bool = False,
 ) -> Admitted:
-    """Takes `model` over. `unit` is what DP protects, if anything; `watched` is whether an adversary sees rounds."""
+    """Takes `model` over. `unit` is what DP protects, if anything; `watched` is whether an adversary sees rounds.
+
+    Lazy layers get their weights from torch's generator, as the other layers did.
+    """
     notes = []
     if any(map(nn.parameter.is_lazy, chain(model.parameters(), model.buffers()))):
         modes = {layer: layer.training for layer in model.modules()}
-        Trial.of(model.eval(), probes(space, 0))
+        Trial.of(model.eval(), probes(space, 0), Key.from_seed(int(torch.randint(2**62, ()))))
         for layer, training in modes.items():
             layer.training = training
     if not any(parameter.requires_grad for parameter in model.parameters()):
@@ -91,7 +95,7 @@ def _settle_batch_norm(model: nn.Module, policy: BatchNormPolicy, private: bool,
 
 def _try_out(model: nn.Module, space: Space, unit: str | None) -> Iterator[str]:
     x, other = probes(space, 0), probes(space, 1)
-    other[0] = x[0]
+    other[FOLLOWED] = x[FOLLOWED]
     evaluated, trained = ([Trial.of(_copy(model).train(mode), each) for each in (x, other)] for mode in (False, True))
     for trial in (evaluated[0], trained[0]):
         _check_outputs(trial.outputs, (len(x), space.outputs))
@@ -144,7 +148,7 @@ def _check_state(model: nn.Module, x: Tensor, evaluated: Trial, trained: list[Tr
                 "a client. Make it a parameter or a constant; in a norm layer, set track_running_stats=False."
             )
     if changed:
-        yield f"Training changes buffer {_listed(changed)}. Each client starts from the initial value, and none is sent."
+        yield f"Training changes buffer {_listed(changed)}. Each client starts it afresh, and it is never sent."
 
 
 def _differing(first: dict[str, Tensor], second: dict[str, Tensor]) -> list[str]:

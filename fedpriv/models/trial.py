@@ -12,6 +12,7 @@ from fedpriv.rng import Key
 from fedpriv.space import Space
 
 _RECORDS = 7  # few other dimensions have this size
+FOLLOWED = 2  # a record with others on both sides, since a recurrence across records never reaches the first
 _KEY = Key.from_seed(0).child("trial")
 
 
@@ -27,17 +28,17 @@ def probes(space: Space, number: int) -> Tensor:
 class Trial:
     model: nn.Module  # as the pass left it
     outputs: Any
-    firsts: list[tuple[str, Tensor]]  # the first record's values on their way through the layers, and where
+    path: list[tuple[str, Tensor]]  # the followed record's values on their way through the layers, and where
 
     @staticmethod
-    def of(model: nn.Module, x: Tensor) -> "Trial":
-        """Every trial makes the same random draws."""
-        inside, firsts = ["its forward pass"], []
+    def of(model: nn.Module, x: Tensor, key: Key = _KEY) -> "Trial":
+        """Trials with one key make the same random draws."""
+        inside, path = ["its forward pass"], []
 
         def note(place: str, values: Any) -> None:
             values = values[0] if isinstance(values, tuple) and values else values
             if isinstance(values, Tensor) and values.shape[:1] == x.shape[:1]:
-                firsts.append((place, values[0].detach().clone()))
+                path.append((place, values[FOLLOWED].detach().clone()))
 
         def enter(place: str, layer: nn.Module, inputs: Any) -> None:
             note(f"before {place}", inputs)
@@ -53,8 +54,8 @@ class Trial:
             place = f"layer '{name}' ({type(layer).__name__})" if name else "its forward pass"
             hooks += [layer.register_forward_pre_hook(partial(enter, place)), layer.register_forward_hook(leave)]
         try:
-            with _KEY.as_torch_default(), torch.set_grad_enabled(model.training):
-                return Trial(model, model(x.clone()), firsts)
+            with key.as_torch_default(), torch.set_grad_enabled(model.training):
+                return Trial(model, model(x.clone()), path)
         except Exception as error:  # the module is the user's, and may fail in any way
             raise UserError(
                 f"model: {inside[-1]} fails on a batch of shape {tuple(x.shape)} and type {x.dtype}, with {error!r}. "
@@ -65,10 +66,10 @@ class Trial:
                 hook.remove()
 
     def first_mixing(self, other: "Trial") -> str | None:
-        """Where the first record's values part from those in a batch with other neighbors, if its outputs do."""
-        if _close(self.outputs[0], other.outputs[0]):
+        """Where the followed record's values part from those in a batch with other neighbors, if its outputs do."""
+        if _close(self.outputs[FOLLOWED], other.outputs[FOLLOWED]):
             return None
-        pairs = zip(self.firsts, other.firsts, strict=False)
+        pairs = zip(self.path, other.path, strict=False)
         return next((f"first {place}" for (place, one), (_, two) in pairs if not _close(one, two)), "in its output")
 
     def without_gradient(self) -> list[str]:
