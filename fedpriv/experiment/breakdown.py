@@ -16,6 +16,7 @@ from fedpriv.experiment.evaluation import mark, predict
 from fedpriv.experiment.exams import Exam, exam_for
 from fedpriv.experiment.setup import Setup
 from fedpriv.experiment.training import Trained
+from fedpriv.models import measure_statistics
 from fedpriv.privacy.sampling import shuffled_batches
 from fedpriv.privacy.workload import Floats, Ints
 from fedpriv.results.breakdown import Breakdown, Part
@@ -88,4 +89,5 @@ def _train_each(
             own = weights - updates.full(torch.tensor([position]))[0]
             if own.isfinite().all():
                 world.layout.write(model, own)
+                measure_statistics(model, node.records.x, node.holdings.rows_of(int(clients[index])))
                 yield index, model

@@ -11,7 +11,7 @@ from fedpriv.experiment.personal import Personal
 from fedpriv.features import FeatureChoice, NoFeatures
 from fedpriv.federation.algorithms import Algorithm, FedSgd
 from fedpriv.federation.behavior import ClientChoice, Defense, Observer, ServerChoice
-from fedpriv.models import CustomLoss, Mlp, ModelChoice
+from fedpriv.models import BatchNormPolicy, CustomLoss, Mlp, ModelChoice
 from fedpriv.privacy import Distributed, NoPrivacy, PrivacyChoice
 from fedpriv.settings import Count, Index
 
@@ -27,6 +27,7 @@ class Config:
     cohort: Count | None = None  # every client
     rounds: Annotated[int, Field(ge=0, le=10**6)] = 50
     model: ModelChoice = field(default_factory=Mlp)
+    batch_norm: BatchNormPolicy = "auto"
     loss: CustomLoss | None = None  # the cross-entropy, or the squared error in regression
     algorithm: Algorithm = field(default_factory=FedSgd)
     privacy: PrivacyChoice = field(default_factory=NoPrivacy)

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from fedpriv.behaviors import HonestClient, HonestServer
+from fedpriv.behaviors import HonestClient, HonestServer, Inversion, Record
 from fedpriv.behaviors.watcher import Watcher
 from fedpriv.data import Dataset, Holdings
 from fedpriv.engine import Layout
@@ -22,8 +22,8 @@ from fedpriv.federation.model import GlobalModel
 from fedpriv.federation.node import Node
 from fedpriv.federation.terms import Terms
 from fedpriv.federation.views import Prior
-from fedpriv.models import Loss, loss_for
-from fedpriv.privacy import Distributed
+from fedpriv.models import Admitted, Loss, admit, loss_for
+from fedpriv.privacy import Distributed, NoPrivacy
 from fedpriv.privacy.guarantee import Unit
 from fedpriv.privacy.workload import Ints, Ledger
 from fedpriv.rng import Key
@@ -53,9 +53,23 @@ class World:
         return self.config.personal.kept(self.dealt)
 
     @cached_property
-    def model(self) -> nn.Module:
+    def admitted(self) -> Admitted:
+        """The initial model, and notes for the user on how it was converted."""
+        config, space = self.config, self.dataset.space
+        unit = None if isinstance(config.privacy, NoPrivacy) else getattr(config.privacy, "unit", "user")
+        attacked = (config.server, config.client) != (HonestServer(), HonestClient())
+        if config.batch_norm == "batch" and attacked and not isinstance(config.server, Inversion):
+            raise UserError(
+                "batch_norm: of the attacks during training, only server=inversion follows a batch's own statistics, "
+                "and another would fail for that reason alone. Use batch_norm=auto."
+            )
         with self.shared_key.child("model").as_torch_default():
-            return self.config.model.build(self.dataset.space)
+            model = config.model.build(space)
+            return admit(model, space, config.batch_norm, unit=unit, watched=attacked or config.record != Record())
+
+    @property
+    def model(self) -> nn.Module:
+        return self.admitted.model
 
     @cached_property
     def loss(self) -> Loss:

@@ -15,6 +15,7 @@ from fedpriv.experiment.games.base import Outcome
 from fedpriv.experiment.setup import Setup
 from fedpriv.federation.messages import Diagnostics
 from fedpriv.flower import Nodes, client_app, run_in_process, server_app
+from fedpriv.models import measure_statistics
 from fedpriv.privacy.accounting import finite
 from fedpriv.results.summary import Federation, RoundLine, Summary
 
@@ -42,6 +43,7 @@ def train(setup: Setup, on_round: Callable[[RoundLine], None]) -> tuple[Trained,
 
     def evaluate_now() -> Evaluation:
         world.layout.write(model, coordinator.released)
+        measure_statistics(model, setup.node.records.x, setup.node.holdings.rows)
         return evaluate(model, world.dataset.test, world.dataset.space, world.loss)
 
     def program(nodes: Nodes) -> None:

@@ -20,7 +20,7 @@ from fedpriv.federation.coordinator import Coordinator
 from fedpriv.federation.model import GlobalModel
 from fedpriv.federation.node import Memory, Node
 from fedpriv.federation.terms import Terms
-from fedpriv.models import Loss, standard_loss
+from fedpriv.models import Loss, measure_statistics, standard_loss
 from fedpriv.privacy.plan import Plan
 from fedpriv.privacy.workload import Ints, Ledger
 from fedpriv.rng import Key
@@ -60,6 +60,7 @@ class ShadowTrainer:
             for shadow in shadows:
                 model = copy.deepcopy(self.model).eval()
                 self._layout.write(model, shadow.coordinator.released)
+                measure_statistics(model, x, shadow.node.holdings.rows)
                 yield model
 
     def federation(self, engine: Engine, records: Records, rows: Ints, key: Key) -> "Shadow":
