@@ -16,17 +16,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if options.command == "list":
             parser.parse_args(arguments)
             _list()
-        else:
-            from fedpriv.cli import commands
+            return 0
+        from fedpriv.cli import commands
 
-            commands.dispatch(options, [*options.settings, *rest])
+        return commands.dispatch(options, [*options.settings, *rest])
     except (UserError, RunError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2 if isinstance(error, UserError) else 1
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)
         return 130
-    return 0
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -41,11 +40,13 @@ def _parser() -> argparse.ArgumentParser:
         return commands.add_parser(name, help=text, description=text)
 
     run = add("run", "train one federation, or the arms of scenario=NAME_OR_FILE")
-    run.add_argument("-m", "--multirun", action="store_true", help="a run for each combination of key=a,b,c")
+    audit = add("audit", "run, then measure epsilon with canaries; exits with status 3 if that rejects the claim")
+    for command in (run, audit):
+        command.add_argument("-m", "--multirun", action="store_true", help="a run for each combination of key=a,b,c")
     budget = add("budget", "the noise for an epsilon, or the epsilon for a noise, with no training")
     attack = add("attack", "attack the updates that a finished run recorded")
     attack.add_argument("folder", metavar="RUN")
-    for command in (run, budget, attack):
+    for command in (run, audit, budget, attack):
         command.add_argument("settings", nargs="*", metavar="key=value", help="`fedpriv list` shows the choices")
     add("list", "scenarios and choices, a line each")
     return parser

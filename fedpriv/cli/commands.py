@@ -1,7 +1,8 @@
 """The commands that need torch."""
 
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from fedpriv.cli.budget import show_budgets
@@ -9,30 +10,44 @@ from fedpriv.cli.display import progress_bar, show_result
 from fedpriv.cli.overrides import parse
 from fedpriv.cli.sweep import sweep
 from fedpriv.errors import UserError
+from fedpriv.experiment.audit.command import audit
 from fedpriv.experiment.budget import budget
 from fedpriv.experiment.launch import run
 from fedpriv.experiment.replay import attack
+from fedpriv.results import Result
+
+_REJECTED = 3
 
 
-def dispatch(options: Namespace, arguments: Sequence[str]) -> None:
-    if options.command == "run" and options.multirun:
-        sweep(arguments, _run)
-        return
-    settings = parse(arguments)
-    if "progress" in settings:
-        raise UserError("progress: there is no such key. The bar is shown only in a terminal.")
-    if options.command == "run":
-        _run(settings)
-    elif options.command == "budget":
+def dispatch(options: Namespace, arguments: Sequence[str]) -> int:
+    """Gives the exit status."""
+    if options.command == "budget":
+        settings = _checked(parse(arguments))
         settings.pop("out", None)  # so that the keys of a run can be pasted as they are
         show_budgets(budget(**settings))
+        return 0
+    if options.command == "attack":
+        _shown(partial(attack, options.folder), parse(arguments))
+        return 0
+    start, results = audit if options.command == "audit" else run, []
+    if options.multirun:
+        # Each job is checked before any runs, and its audit.* keys need the choice that they belong to.
+        chosen = ["audit=canaries"] * (options.command == "audit")
+        sweep([*chosen, *arguments], lambda settings: results.append(_shown(start, settings)))
     else:
-        with progress_bar() as progress:
-            result = attack(options.folder, progress=progress, **settings)
-        show_result(result)
+        results.append(_shown(start, parse(arguments)))
+    audits = (each.summary.audit for result in results for each in result.runs)
+    return _REJECTED * any(found is not None and found.rejected for found in audits)
 
 
-def _run(settings: dict[str, Any]) -> None:
+def _shown(start: Callable[..., Result], settings: dict[str, Any]) -> Result:
     with progress_bar() as progress:
-        result = run(progress=progress, **settings)
+        result = start(progress=progress, **_checked(settings))
     show_result(result)
+    return result
+
+
+def _checked(settings: dict[str, Any]) -> dict[str, Any]:
+    if "progress" in settings:
+        raise UserError("progress: there is no such key. The bar is shown only in a terminal.")
+    return settings

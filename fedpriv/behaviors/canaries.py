@@ -1,0 +1,79 @@
+"""The auditor's party in one run: it sends its own weights, and reads the canaries off its view."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+from torch import Tensor
+
+from fedpriv.attacks.canaries import Probe
+from fedpriv.attacks.canary_filter import Readings
+from fedpriv.federation.behavior import Dispatch
+from fedpriv.federation.messages import Assignment
+from fedpriv.federation.views import SeenUpdate
+from fedpriv.privacy.workload import Ints
+
+
+@dataclass(frozen=True)
+class Sight:
+    """What an adversary receives."""
+
+    is_server: bool  # otherwise it gets each noisy mean that the server's optimizer gets
+    apart: bool  # each client's own message; then time counts in that client's turns, and not in rounds
+    knows_cohorts: bool
+    times: int
+
+
+@dataclass(eq=False)
+class Listener:
+    """It knows where each canary would be, and never its coin."""
+
+    probe: Probe
+    clients: Ints  # of each canary
+    kinds: Ints
+    sight: Sight
+    period: float  # rounds between one client's turns
+    _wave: Ints = field(init=False)
+    _round: int = field(init=False)
+
+    @cached_property
+    def readings(self) -> Readings:
+        return Readings(*np.zeros((2, len(self.clients), self.sight.times)))
+
+    @cached_property
+    def _turns(self) -> Ints:
+        return np.zeros_like(self.clients)
+
+    @cached_property
+    def _muted(self) -> Tensor:
+        return self.probe.muted()
+
+    @property
+    def _is_muted(self) -> bool:
+        return self.probe.blinks and (self._round - 1) // (self.period if self.sight.apart else 1) % 2 == 1
+
+    def dispatch(self, round: int, cohort: Ints, weights: Tensor) -> Dispatch:
+        self._round, self._wave = round, cohort
+        crafted = (Assignment(self._muted, cohort),) if self._is_muted else ()
+        return Dispatch(crafted, watch=tuple(self.clients.tolist()) if self.sight.is_server else ())
+
+    def observe(self, seen: SeenUpdate) -> None:
+        if not self.sight.apart:
+            self._read_sum(seen.update)
+            return
+        (own,) = (self.clients == seen.clients[0]).nonzero()
+        self.readings.values[own, self._turns[own]] = self.probe.read(seen.update).numpy()[self.kinds[own]]
+        self.readings.expected[own, self._turns[own]] = not self._is_muted
+        self._turns[own] += 1
+
+    def released(self, update: Tensor) -> None:
+        if not self.sight.is_server:
+            self._read_sum(update)
+
+    def _read_sum(self, update: Tensor) -> None:
+        """A sum without a canary is read too, since its noise may recur in one with it."""
+        time, readings = self._round - 1, self.readings
+        inside = np.isin(self.clients, self._wave) | (not self.sight.knows_cohorts)
+        open_ = inside | (readings.expected[:, time] == 0)
+        readings.values[open_, time] = self.probe.read(update).numpy()[self.kinds[open_]]
+        readings.expected[inside, time] = not self._is_muted

@@ -1,0 +1,1 @@
+"""Measuring a lower bound on epsilon with canaries, and testing the claim against it."""

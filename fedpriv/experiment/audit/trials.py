@@ -1,0 +1,193 @@
+"""A run with canaries in place of the data. It has the real run's plan, engine, defense and round."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import islice
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.flop_counter import FlopCounterMode
+
+from fedpriv.attacks.canaries import Probe, Workshop
+from fedpriv.attacks.canary_filter import Readings
+from fedpriv.behaviors import HonestClient
+from fedpriv.behaviors.canaries import Listener, Sight
+from fedpriv.data import Holdings, Records
+from fedpriv.experiment.setup import Setup
+from fedpriv.federation.model import GlobalModel
+from fedpriv.flower import Nodes, client_app, run_in_process, server_app
+from fedpriv.privacy.guarantee import Relation, Unit
+from fedpriv.privacy.plan import Plan
+from fedpriv.privacy.workload import Ints, Ledger
+from fedpriv.results.audit import Adversary
+from fedpriv.rng import Key
+
+_NEAR_WORST = 0.8  # of the worst-off client's exposure
+_UNKNOWN_CLIP = 100.0
+
+
+@dataclass(eq=False)
+class _Held(GlobalModel):
+    """A global model that stays at the auditor's weights, and publishes each step that it would have taken."""
+
+    publish: Callable[[Tensor], None]
+
+    def step(self, update: Tensor) -> None:
+        self.publish(update)
+
+
+@dataclass(frozen=True, eq=False)
+class Seats:
+    """Where one run's canaries are, and of which of the probe's kinds. A client's are adjacent."""
+
+    probe: Probe
+    clients: Ints
+    kinds: Ints
+
+    def __len__(self) -> int:
+        return len(self.clients)
+
+    def first(self, count: int) -> "Seats":
+        return Seats(self.probe, self.clients[:count], self.kinds[:count])
+
+
+@dataclass(frozen=True, eq=False)
+class Trials:
+    """Runs share nothing but the public settings: each has its own key, ledger, and state of server and clients."""
+
+    setup: Setup
+    adversary: Adversary
+    unit: Unit
+    relation: Relation
+
+    @property
+    def plan(self) -> Plan:
+        return self.setup.node.plan
+
+    @cached_property
+    def sight(self) -> Sight:
+        is_server, secret = self.adversary == "server", self.plan.sampler.is_secret
+        apart = is_server and not self.setup.coordinator.terms.secure
+        return Sight(
+            is_server, apart, is_server or not secret, int(self._turns.max()) if apart else self.plan.work.rounds
+        )
+
+    def probes(self, most: int, key: Key) -> list[Probe]:
+        world, plan, worst = self.setup.world, self.plan, self._worst_off[0]
+        workshop = Workshop(
+            engine=self.setup.node.engine,
+            layout=world.layout,
+            weights=world.layout.read(world.model),
+            space=world.dataset.space,
+            rule=plan.rule,
+            clip=plan.claim.clip if plan.claim else _UNKNOWN_CLIP,
+            divisor=None if self.unit == "user" else plan.work.batches.item(worst),
+            opposed=self.relation == "replace-one",
+            key=key,
+        )
+        first, *others = workshop.probes(min(most, int(self._room.max() if self.sight.apart else self._room.sum())))
+        blinking = [replace(first, name=f"blinking {first.name}", blinks=True)] * (self.sight.times > 1)
+        return [first, *blinking, *others]
+
+    def seats(self, probe: Probe) -> Seats:
+        """As many as fit: no message holds two canaries of one kind."""
+        room = np.minimum(self._room, probe.kinds)
+        clients = self._worst_off.repeat(room)
+        if self.sight.apart:
+            return Seats(probe, clients, np.arange(len(clients)) - (room.cumsum() - room).repeat(room))
+        return Seats(probe, clients, np.arange(len(clients))).first(probe.kinds)
+
+    def play(self, seats: Seats, coins: Ints, key: Key) -> Readings:
+        setup, plan, probe, config = self.setup, self.plan, seats.probe, self.setup.world.config
+        listener = Listener(probe, seats.clients, seats.kinds, self.sight, plan.work.clients / plan.work.cohort)
+        fresh = GlobalModel.start(setup.world.layout, probe.weights.clone(), config.algorithm, plan)
+        coordinator = replace(
+            setup.coordinator,
+            model=_Held(**vars(fresh), publish=listener.released),
+            ledger=Ledger.empty(plan.work.clients),
+            behaviors=(listener,),
+            key=key.child("server"),
+        )
+        node = replace(
+            setup.node,
+            records=Records(probe.x.flatten(0, 1), probe.y.flatten()),
+            holdings=self._holdings(seats, coins),
+            behavior=HonestClient(),
+            key=key.child("clients"),
+        )
+        cohorts = plan.sampler.cohorts(key.child("cohorts")) if plan.sampler.is_secret else self._public_cohorts
+        # Where cohorts are public, a user without records still attends.
+        leaves = plan.sampler.is_secret and self.unit == "user" and self.relation == "add-remove"
+        removed = seats.clients[(coins == 0) & leaves]
+
+        def program(nodes: Nodes) -> None:
+            for cohort in islice(cohorts, plan.work.rounds):
+                coordinator.play(np.setdiff1d(cohort, removed, assume_unique=True), nodes.exchange)
+
+        run_in_process(server_app(program), client_app(node), config.nodes)
+        return listener.readings
+
+    def seconds(self, seats: Seats) -> float:
+        """A rough forecast for one run. It reads no clock, so that a seed gives the same audit on any machine."""
+        work, terms = self.plan.work, self.setup.coordinator.terms
+        clients, canaries = np.unique(seats.clients, return_counts=True)
+        share = work.cohort / work.clients
+        held = work.sizes[clients] if self.unit == "user" else canaries
+        records = share * (held * work.steps[clients] * work.batches[clients] / work.sizes[clients]).sum()
+        waves = len(self.plan.waves(np.arange(work.cohort), Key(b"")))
+        alone = work.cohort if self.plan.last_cut else share * len(clients) * self.sight.apart
+        built = work.cohort * (terms.secure or terms.defense is not None)
+        built += work.cohort * work.steps.mean() * (self.plan.rule.noise > 0)
+        microseconds = (
+            (2 * waves + alone) * (700 + work.dimension / 60)
+            + alone * 300 * (work.steps.mean() - 1)
+            + work.cohort * work.steps.mean() * 15
+            + built * (50 + work.dimension / 150)
+            + records * (2 + self._flops / 10_000)
+        )
+        return float(work.rounds * microseconds / 1e6)
+
+    def _holdings(self, seats: Seats, coins: Ints) -> Holdings:
+        """Nobody holds any other record: the adversary may know all of those, and would only subtract them."""
+        sizes = self.plan.work.sizes
+        copies = (sizes[seats.clients] if self.unit == "user" else 1) * (coins | (self.relation == "replace-one"))
+        owners, rows = seats.clients.repeat(copies), (coins * seats.probe.kinds + seats.kinds).repeat(copies)
+        order = np.argsort(owners, kind="stable")
+        return Holdings(rows[order], np.searchsorted(owners[order], np.arange(len(sizes) + 1)))
+
+    @cached_property
+    def _public_cohorts(self) -> list[Ints]:
+        return list(islice(self.setup.briefing.cohorts(), self.plan.work.rounds))
+
+    @cached_property
+    def _turns(self) -> Ints:
+        """Counted here, since the ledger is on trial."""
+        work = self.plan.work
+        if self.plan.sampler.is_secret:
+            return np.full(work.clients, work.rounds)
+        return np.bincount(np.concatenate(self._public_cohorts), minlength=work.clients)
+
+    @cached_property
+    def _worst_off(self) -> Ints:
+        """The clients whose canaries would show most, since a claim is about the worst-off."""
+        work, exposure = self.plan.work, self._turns.astype(float)
+        if self.unit == "instance":
+            exposure *= work.steps * (work.batches / work.sizes) ** 2
+        elif not self.sight.apart:
+            exposure *= self.plan.weights**2
+        order = np.lexsort((-work.sizes, -exposure))
+        return order[exposure[order] >= _NEAR_WORST * exposure.max()]
+
+    @property
+    def _room(self) -> Ints:
+        return np.ones_like(self._worst_off) if self.unit == "user" else self.plan.work.sizes[self._worst_off]
+
+    @cached_property
+    def _flops(self) -> int:
+        world = self.setup.world
+        with torch.no_grad(), FlopCounterMode(display=False) as counter, world.key.as_torch_default():
+            copy.deepcopy(world.model)(world.dataset.space.blank(1))
+        return counter.get_total_flops()
