@@ -21,6 +21,8 @@ from .data.alike import AlikeDigits
 from .data.diabetes import Diabetes
 from .data.rare import RareClass
 from .errors import RunError, UserError
+from .experiment.audit.command import audit
+from .experiment.audit.settings import Canaries
 from .experiment.budget import budget
 from .experiment.launch import run
 from .experiment.personal import Personal
@@ -38,6 +40,7 @@ __all__ = [
     "AlikeDigits",
     "AttributeInference",
     "Backbone",
+    "Canaries",
     "Central",
     "CifarCnn",
     "ClassInversion",
@@ -97,6 +100,7 @@ __all__ = [
     "Vigilant",
     "WhiteBox",
     "attack",
+    "audit",
     "budget",
     "load",
     "run",

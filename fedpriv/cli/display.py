@@ -9,6 +9,7 @@ from rich import progress as bars
 from rich.console import Console
 from rich.table import Table
 
+from fedpriv.cli import audit
 from fedpriv.experiment.progress import Progress
 from fedpriv.privacy.guarantee import Guarantee, epsilon_text
 from fedpriv.report import fairness
@@ -62,7 +63,7 @@ def show_result(result: Result) -> None:
         table.add_row(arm.name, _quality(arm), *against)
     notes = [f"{arm.name}: {note}" for arm in arms for note in _notes(arm.summaries, arm.privacy, len(arms) == 1)]
     notes += [f"{note.lead} {note.text}" for note in fairness.findings(arms)]
-    _print(table, "", *_attacks(arms), *notes, f"Report: {result.report}")
+    _print(table, "", *_attacks(arms), *_audits(arms), *notes, f"Report: {result.report}")
 
 
 def _quality(arm: Arm) -> str:
@@ -78,6 +79,13 @@ def _attacks(arms: Sequence[Arm]) -> list[Table | str]:
         for index, attack in enumerate(attacks_on(arm)):
             table.add_row("" if index else arm.name, attack.name, attack.outcome()[0], attack.brief())
     return [table, ""] if table.rows else []
+
+
+def _audits(arms: Sequence[Arm]) -> list[Table | str]:
+    table = _table(*audit.HEADER)
+    for row in audit.rows(arms):
+        table.add_row(*row)
+    return [table, "", *audit.notes(arms)] if table.rows else []
 
 
 def _table(*header: str) -> Table:

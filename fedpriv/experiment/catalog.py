@@ -9,7 +9,10 @@ from fedpriv.errors import UserError
 _PACKAGE = Path(__file__).resolve().parent.parent
 _ROOT = _PACKAGE if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent  # a wheel, or a checkout
 
-GROUPS = ("data", "features", "partition", "model", "algorithm", "privacy", "server", "client", "observer", "defense")
+GROUPS = (
+    *("data", "features", "partition", "model", "algorithm", "privacy"),
+    *("server", "client", "observer", "defense", "audit"),
+)
 
 
 @cache

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from fedpriv.behaviors import HonestClient, HonestServer, Record
 from fedpriv.data import DataChoice, Dataset, Iid, Mnist5k, PartitionChoice
+from fedpriv.experiment.audit.settings import Canaries
 from fedpriv.experiment.personal import Personal
 from fedpriv.features import FeatureChoice, NoFeatures
 from fedpriv.federation.algorithms import Algorithm, FedSgd
@@ -36,6 +37,7 @@ class Config:
     server: ServerChoice = field(default_factory=HonestServer)
     client: ClientChoice = field(default_factory=HonestClient)
     observer: Observer | None = None
+    audit: Canaries | None = None
     record: Record = field(default_factory=Record)
     personal: Personal = field(default_factory=Personal)
     runtime: Literal["local"] = "local"

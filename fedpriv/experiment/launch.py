@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from fedpriv.errors import UserError
+from fedpriv.experiment.audit.procedure import Auditor
 from fedpriv.experiment.breakdown import break_down
 from fedpriv.experiment.games.base import Finding
 from fedpriv.experiment.games.theft import sightings
@@ -68,6 +69,8 @@ def _set_up_all(scenario: Scenario) -> dict[tuple[str, int], Setup]:
             config = scenario.config(arm, repeat)
             try:
                 setups[arm, repeat] = set_up(World(config, shelf.load(config)))
+                if config.audit is not None:
+                    Auditor.of(setups[arm, repeat], config.audit)
             except UserError as error:
                 if len(scenario.arms) == 1:
                     raise
@@ -95,6 +98,8 @@ def _run_one(setup: Setup, run: Run, scenario: Scenario, progress: Progress) -> 
     folder.write_breakdown(break_down(setup, outcome))
     progress.stage("attacking")
     findings = {name: finding for game in setup.games for name, finding in game.score(outcome).items()}
+    if (settings := setup.world.config.audit) is not None:
+        summary = replace(summary, audit=Auditor.of(setup, settings).run(progress.stage))
     finish(folder, replace(summary, seconds=time.perf_counter() - started), findings)
     write_report(Result(run.folder, (run,)))
     return run

@@ -8,6 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from fedpriv.report import (
     attribute,
+    audit,
     curves,
     details,
     fairness,
@@ -29,6 +30,7 @@ from fedpriv.results import Result
 SECTIONS: tuple[Callable[[Sequence[Arm]], Section | None], ...] = (
     overview.section,
     guarantees.section,
+    audit.section,
     theft.section,
     gallery.section,
     membership.section,

@@ -84,6 +84,7 @@ class Run:
             "round_seconds": summary.round_seconds,
             "bytes_up": summary.bytes_up,
             "bytes_down": summary.bytes_down,
+            **(summary.audit.columns() if summary.audit else {}),
             **{f"{name}.{key}": value for name, metrics in summary.attacks.items() for key, value in metrics.items()},
         }
 

@@ -7,6 +7,7 @@ import math
 from dataclasses import dataclass, field
 
 from fedpriv.privacy.guarantee import Guarantee
+from fedpriv.results.audit import Audit
 
 FORMAT_VERSION = 1
 
@@ -54,7 +55,7 @@ class Summary:
     bytes_down: int | None = None
     privacy: Guarantee
     attacks: dict[str, dict[str, float]] = field(default_factory=dict)
-    audit: dict[str, float] | None = None
+    audit: Audit | None = None
     federation: Federation
     events: dict[str, int]  # how often, say, a contribution was not finite or a coordinate wrapped
     versions: dict[str, str]
