@@ -73,6 +73,7 @@ class Turn:
     memory: dict[str, Tensor]  # its own, kept from turn to turn
     train: Callable[[Tensor], Tensor]  # the honest update from these weights
     note: Callable[[str], None]  # counts an event for the experimenter
+    clip: float | None = None  # of its update in this turn, where that adapts
 
 
 class Client(Protocol):

@@ -162,6 +162,7 @@ class _Shift:
             memory=self.memory.setdefault(client, {}),
             train=lambda start: next(self._train(start, [group])).full()[0],
             note=lambda event: self.diagnostics.events.update([event]),
+            clip=self.order.clip,
         )
         update = self.node.behavior.act(turn)
         if update is None:
