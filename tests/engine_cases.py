@@ -9,6 +9,7 @@ from torch.nn import functional as F
 
 from fedpriv import models
 from fedpriv.engine import Group, Layout, engine_for
+from fedpriv.models.batch_norm import FrozenBatchNorm
 from fedpriv.rng import Key
 from fedpriv.space import Space
 
@@ -79,6 +80,14 @@ def ragged():
     )
 
 
+def frozen_statistics():
+    norm, plain = nn.BatchNorm2d(3), nn.BatchNorm2d(3, affine=False)
+    for values in (norm.running_mean, norm.running_var, norm.weight, plain.running_var):
+        nn.init.uniform_(values, 0.5, 2)
+    stem = [nn.Conv2d(2, 3, 3, 2), FrozenBatchNorm(norm), nn.ReLU(inplace=True), FrozenBatchNorm(plain)]
+    return nn.Sequential(*stem, nn.Flatten(), nn.Linear(27, CLASSES))
+
+
 def built_in(choice, shape):
     return lambda: choice.build(Space(shape, CLASSES)), shape
 
@@ -92,7 +101,10 @@ MODELS = {
     "dssgd_cnn": built_in(models.DssgdCnn(), (1, 28, 27)),
     "lenet": built_in(models.LeNet(), (1, 16, 16)),
     "resnet": built_in(models.ResNet(width=4), (3, 6, 6)),
-    **{build.__name__: (build, (2, 8, 8)) for build in (own_mlp, own_cnn, tied_and_frozen, sequence, ragged)},
+    **{
+        build.__name__: (build, (2, 8, 8))
+        for build in (own_mlp, own_cnn, tied_and_frozen, sequence, ragged, frozen_statistics)
+    },
 }
 
 

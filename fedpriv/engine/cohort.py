@@ -1,5 +1,6 @@
 """The fast ways: a chunk of groups takes each step together."""
 
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property, partial
 
@@ -14,7 +15,7 @@ from fedpriv.engine.heap import keep_freed_memory
 from fedpriv.engine.layers import Pass, Weight, stored
 from fedpriv.engine.layout import Layout
 from fedpriv.engine.lookahead import Lookahead
-from fedpriv.engine.program import Program
+from fedpriv.engine.program import Differentiable
 from fedpriv.engine.schedule import Integers, Schedule, Step
 from fedpriv.engine.work import Group, Rule, Updates
 from fedpriv.models.loss import Loss
@@ -29,7 +30,9 @@ _GHOST_LIMIT = 0.5  # a record's gradient stays factored while its factors are a
 class Cohort:
     """`factor_limit` is how large a dense layer's factors may grow, beside the layer itself."""
 
-    def __init__(self, program: Program, loss: Loss, layout: Layout, factor_limit: float, description: str) -> None:
+    def __init__(
+        self, program: Differentiable, loss: Loss, layout: Layout, factor_limit: float, description: str
+    ) -> None:
         self.description = description
         self.program = program
         self.loss = loss
@@ -47,7 +50,7 @@ class Cohort:
         if weights.dim() == 1:
             starts = {name: part.contiguous() for name, part in starts.items()}
         schedule = Schedule(groups)
-        overhead = _STEP_PRODUCTS / (self.program.products + 10 * self.program.activations)
+        overhead = _STEP_PRODUCTS / (self.program.cost.products + 10 * self.program.cost.activations)
         updates: BandedUpdates | None = None
         for chunk in schedule.chunks(partial(self._capacity, rule), overhead):
             if updates is not None:
@@ -58,8 +61,9 @@ class Cohort:
             yield updates
 
     def records_in_pass(self, rule: Rule) -> int:
-        patches = 0 if rule.record_clip is None else self.program.patches
-        return max(1, min(_PASS_RECORDS, _PASS_FLOATS // (self.program.activations + patches)))
+        cost = self.program.cost
+        floats = cost.activations + (0 if rule.record_clip is None else cost.own_gradient)
+        return max(1, min(_PASS_RECORDS, _PASS_FLOATS // floats))
 
     def factored_rank(self, name: str, records: int, one_pass: bool) -> int | None:
         """The rank of a parameter's factors after this many records, or None if it is better kept in full."""
@@ -108,6 +112,8 @@ class _Chunk:
     @torch.no_grad()
     def train(self, steps: list[Step]) -> BandedUpdates:
         columns = max(1, self._engine.records_in_pass(self._rule) // len(self._members))
+        if not self._program.splits_batches and self._rule.record_clip is None:
+            columns = sys.maxsize
         one_pass = len(steps) == 1 and 0 < steps[0].rows.shape[1] <= columns and not self._rule.noise
         bands = self._one_pass(steps[0]) if one_pass else self._many_passes(steps, columns)
         return BandedUpdates(self._members, self._losses, self._dropped, self._engine.layout, bands)
@@ -116,7 +122,7 @@ class _Chunk:
         """The updates are the gradients, so nothing needs to be accumulated."""
         groups, records = step.rows.shape
         bands: dict[str, Bands] = {}
-        for name, update in self._pass(self._first(groups), step, slice(None)).items():
+        for name, update in self._pass(self._first(groups), step, slice(0, records)).items():
             factored = self._engine.factored_rank(name, records, one_pass=True) is not None
             bands[name] = [(slice(0, groups), update if factored else Built(update.build()))]
         return bands
@@ -162,31 +168,28 @@ class _Chunk:
         """What these columns of a step add to the updates."""
         rows = step.rows[:, columns]
         groups, width = rows.shape
-        clip, program, device = self._rule.record_clip, self._program, self._x.device
-        index = torch.as_tensor(np.maximum(rows.ravel(), 0), device=device)
+        clip, device = self._rule.record_clip, self._x.device
+        index = torch.as_tensor(rows.ravel(), device=device)
         x = self._x.index_select(0, index) if self._lookahead is None else self._lookahead.outputs(groups, width)
-        rates = torch.as_tensor(self._rule.lr / step.divisors, device=device)[:, None].expand(groups, width)
-        # With one set of weights and a gradient for each record, the groups need not be told apart.
-        alike = all(len(weight.values) == 1 and weight.minus is None for weight in weights.values())
-        stacks, records = (1, rows.size) if clip is not None and alike else (groups, width)
-        padding = torch.as_tensor(np.flatnonzero(rows < 0), device=device)
-        state = Pass(stacks, records, padding, clip is not None, weights, program.tensors, partial(self._kept, rows))
-        scales = rates.to(self._losses.dtype).flatten() if clip is None else self._losses.new_ones(rows.size)
         y = self._y.index_select(0, index)
-        losses, gradients = program.differentiate(state, x, lambda outputs: self._engine.loss(outputs, y), scales)
-        losses = losses.view(groups, width)
+        # With one set of weights and a gradient for each record, the groups need not be told apart.
+        alike = clip is not None and all(len(each.values) == 1 and each.minus is None for each in weights.values())
+        sizes = np.clip(step.sizes - columns.start, 0, width)
+        state = Pass(*((1, rows.size) if alike else rows.shape), sizes, clip is not None, weights, lambda: self._draws)
+        real = torch.as_tensor(state.real, device=device)
+        rates = torch.as_tensor(state.real * (self._rule.lr / step.divisors[:, None]), device=device)
+        scales = rates.to(self._losses.dtype).flatten() if clip is None else self._losses.new_ones(rows.size)
+        losses, gradients = self._program.differentiate(
+            state, x, lambda outputs, taken: self._engine.loss(outputs, y[taken]), scales
+        )
         if clip is not None:
             gradients, broken = _clipped_sums(gradients, clip, rates)
-            losses.masked_fill_(broken, 0)
-            self._dropped[:groups].add_(broken.sum(1))
-        self._losses[:groups].add_(losses.sum(1))
+            self._dropped[:groups].add_((broken & real).sum(1))
+            real = real & ~broken
+        elif empty := np.flatnonzero(step.sizes == 0).tolist():  # their padding is another group's, and may be NaN
+            gradients = {name: each.without(empty) for name, each in gradients.items()}
+        self._losses[:groups].add_(torch.where(real, losses.view(groups, width), 0).sum(1))
         return gradients
-
-    def _kept(self, rows: Integers, site: int, width: int, rate: float) -> Tensor:
-        kept = np.zeros((*rows.shape, width), np.uint8)
-        for masks, draws, records in zip(kept, self._draws, (rows >= 0).sum(1), strict=False):
-            masks[:records] = draws.kept(site, records, width, rate)
-        return torch.from_numpy(kept)
 
 
 def _clipped_sums(records: Mapping[str, Gradients], clip: float, rates: Tensor) -> tuple[dict[str, Gradients], Tensor]:

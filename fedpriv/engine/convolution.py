@@ -4,13 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
-import torch
 from torch import Tensor
 from torch.nn import functional
 
 from fedpriv.engine.forms import Form, split_groups
-from fedpriv.engine.gradients import Built, Gradients, Outer
-from fedpriv.engine.layers import Pass, stored
+from fedpriv.engine.gradients import Gradients, Outer
+from fedpriv.engine.layers import Pass, unstored
 
 Pair = tuple[int, int]
 
@@ -37,25 +36,16 @@ class Convolution:
 
     def run(self, state: Pass, *inputs: Tensor) -> Tensor:
         x, padding = self._framed(inputs[0])
-        weight = state.stacked(self.weight).contiguous().permute(0, 3, 1, 2)
+        weight = unstored(state.stacked(self.weight))
         bias = None if self.bias is None else state.stacked(self.bias)
-        geometry = (self.stride, padding, self.dilation)
-        out = functional.conv2d(x, weight, bias, *geometry, state.groups)
-
-        def by_group(g: Tensor) -> Gradients:
-            wanted = (False, True, False)
-            found = torch.ops.aten.convolution_backward(
-                g, x, weight, None, *geometry, False, (0, 0), state.groups, wanted
-            )
-            return Built(stored(found[1]).reshape(state.groups, -1))
+        out = functional.conv2d(x, weight, bias, self.stride, padding, self.dilation, state.groups)
 
         def by_record(g: Tensor) -> Gradients:
             left = split_groups(g, state.groups).flatten(2, 3).flatten(0, 1)
             return Outer(left, self._patches(split_groups(x.detach(), state.groups), padding))
 
-        state.tap(
-            out, x.detach(), (self.weight, by_record if state.by_record else by_group), (self.bias, state.sum_images)
-        )
+        if state.by_record:
+            state.tap(out, (self.weight, by_record), (self.bias, state.sum_images))
         return out
 
     def _framed(self, x: Tensor) -> tuple[Tensor, Pair]:

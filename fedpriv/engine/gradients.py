@@ -59,6 +59,10 @@ class Gradients(ABC):
                 rows[wanted] = self._exact(owner)
         return rows
 
+    @abstractmethod
+    def without(self, owners: list[int]) -> "Gradients":
+        """With zeros for these owners."""
+
     def sums(self, scales: Tensor) -> "Gradients":
         """For each row of `scales`, the weighted sum of the next owners, one a column. Zero leaves an owner out."""
         doubtful = self._checked[1]
@@ -80,6 +84,9 @@ class Built(Gradients):
 
     def add_to(self, rows: Tensor) -> None:
         rows += self.rows
+
+    def without(self, owners: list[int]) -> "Built":
+        return Built(_zeroed(self.rows, owners))
 
     def _estimate(self) -> Tensor:
         return _squared_norms(self.rows)
@@ -105,6 +112,9 @@ class Outer(Gradients):
 
     def add_to(self, rows: Tensor) -> None:
         rows.view(len(rows), self.left.shape[2], -1).baddbmm_(self.left.mT, self.right)
+
+    def without(self, owners: list[int]) -> "Outer":
+        return Outer(_zeroed(self.left, owners), _zeroed(self.right, owners))
 
     def _estimate(self) -> Tensor:
         if self.left.shape[1] == 1:

@@ -1,25 +1,34 @@
 """The operations of a traced model, each run for many groups at once.
 
-Autograd carries gradients between layers only. Each layer leaves a `Tap`, which turns the gradient of its output into
-those of its parameters, for each group or for each record.
+A layer leaves a `Tap`: a tensor whose gradient autograd finds, and how that gives the gradients of the layer's
+parameters, for each group or for each record.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, ClassVar, Protocol
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn import functional
 
-from fedpriv.engine.forms import Form, split_groups
+from fedpriv.engine.draws import Draws
+from fedpriv.engine.forms import Form
 from fedpriv.engine.gradients import Built, Gradients, Outer, linear
+from fedpriv.engine.schedule import Integers
+
+_NUMPY_TANH = 8000  # on fewer values, the detour costs more than it saves
 
 
 def stored(parameter: Tensor, leading: int = 0) -> Tensor:
     """A view in the order in which the fast ways keep a parameter: a convolution's input channels come last."""
     return parameter.movedim(-3, -1) if parameter.dim() - leading == 4 else parameter
+
+
+def unstored(parameter: Tensor, leading: int = 0) -> Tensor:
+    return parameter.movedim(-1, -3) if parameter.dim() - leading == 4 else parameter
 
 
 def replaced(arguments: Any, kind: type, change: Callable[[Any], Any]) -> Any:
@@ -41,43 +50,48 @@ class Weight:
 
 @dataclass(frozen=True)
 class Tap:
-    output: Tensor  # images, or (groups, rows, width)
-    seen: Tensor  # what the layer's weight multiplied, in the same form
+    output: Tensor
     gradients: Mapping[str, Callable[[Tensor], Gradients]]  # by parameter, from the output's gradient
 
 
 @dataclass
 class Pass:
-    """The state of one forward pass."""
+    """The state of one forward pass, over a rectangle of records with a row for each group of the chunk."""
 
-    groups: int
+    groups: int  # 1 if the rows share their weights and need not be told apart
     records: int  # of each group
-    padding: Tensor  # the positions of the records that only fill a batch up
+    sizes: Integers  # how many of each row's records are not padding
     by_record: bool  # whether gradients are wanted for each record, or summed for each group
     weights: Mapping[str, Weight]  # of the trainable parameters
-    constants: Mapping[str, Tensor]
-    kept: Callable[[int, int, float], Tensor]  # dropout's masks from site, width and rate, a row for each record
+    draws: Callable[[], Sequence[Draws]]  # of each row
+    constants: Mapping[str, Tensor] = field(default_factory=dict)
     taps: list[Tap] = field(default_factory=list)
+
+    @cached_property
+    def real(self) -> NDArray[np.bool_]:
+        return np.arange(self.groups * self.records // len(self.sizes)) < self.sizes[:, None]
+
+    def kept(self, site: int, width: int, rate: float) -> Tensor:
+        """Dropout's masks, a row for each record."""
+        kept = np.ones((*self.real.shape, width), np.uint8)
+        for masks, draws, records in zip(kept, self.draws(), self.sizes, strict=False):
+            masks[:records] = draws.kept(site, records, width, rate)
+        return torch.from_numpy(kept)
 
     def weight(self, name: str) -> Weight:
         return self.weights[name] if name in self.weights else Weight(stored(self.constants[name])[None])
 
     def stacked(self, name: str) -> Tensor:
-        """Every group's values, joined along the parameter's first dimension."""
+        """Every group's values, joined along the first dimension. Autograd finds each group's gradient in them."""
         values = self.weight(name).values
-        return values.expand(self.groups, *values.shape[1:]).flatten(0, 1)
-
-    def tap(self, output: Tensor, seen: Tensor, *uses: tuple[str | None, Callable[[Tensor], Gradients]]) -> None:
-        if trainable := {name: use for name, use in uses if name is not None and name in self.weights}:
-            self.taps.append(Tap(output.requires_grad_(), seen, trainable))
-
-    def clear_padding(self, values: Tensor) -> Tensor:
-        """Zero a tap's rows of padding, in place if possible. They may hold anything, and zero times inf is NaN."""
-        if len(self.padding) and values.numel():
-            values = values.contiguous() if 0 in values.stride() else values
-            rows = split_groups(values, self.groups) if values.dim() == 4 else values.unflatten(1, (self.records, -1))
-            rows[self.padding // self.records, self.padding % self.records] = 0
+        values = values.expand(self.groups, *values.shape[1:]).flatten(0, 1).contiguous()
+        if not self.by_record:
+            self.tap(values, (name, lambda g: Built(g.reshape(self.groups, -1))))
         return values
+
+    def tap(self, output: Tensor, *uses: tuple[str | None, Callable[[Tensor], Gradients]]) -> None:
+        if trainable := {name: use for name, use in uses if name is not None and name in self.weights}:
+            self.taps.append(Tap(output.requires_grad_(), trainable))
 
     def by_owner(self, rows: Tensor) -> Tensor:
         return rows.reshape(self.groups * self.records, -1, rows.shape[2]) if self.by_record else rows
@@ -87,9 +101,9 @@ class Pass:
         return Built(rows.sum(1) if rows.shape[1] > 1 else rows[:, 0])
 
     def sum_images(self, values: Tensor) -> Built:
-        """Each owner's sum for each channel."""
+        """Each record's sum for each channel."""
         sums = values.permute(0, 2, 3, 1).flatten(1, 2).sum(1).view(len(values), self.groups, -1)
-        return Built(sums.transpose(0, 1).flatten(0, 1) if self.by_record else sums.sum(0))
+        return Built(sums.transpose(0, 1).flatten(0, 1))
 
 
 class Operation(Protocol):
@@ -136,8 +150,7 @@ class Tanh:
     form: ClassVar[Form] = "either"
 
     def run(self, state: Pass, *inputs: Tensor) -> Tensor:
-        (x,) = inputs
-        return _NumpyTanh.apply(x) if x.is_cpu and x.dtype == torch.float32 else x.tanh()  # type: ignore[no-untyped-call]
+        return tanh(inputs[0])
 
 
 @dataclass(frozen=True)
@@ -174,7 +187,7 @@ class Dense:
             out += state.weight(self.bias).values[:, None]
         seen = rows.detach()
         by_weight = (self.weight, lambda g: Outer(state.by_owner(g), state.by_owner(seen)))
-        state.tap(out, seen, by_weight, (self.bias, state.sum_rows))
+        state.tap(out, by_weight, (self.bias, state.sum_rows))
         return out.view(*x.shape[:-1], outputs)
 
 
@@ -191,49 +204,13 @@ class Multiplied:
         out = x.view(state.groups, state.records, -1)
         out = out if self.bias is None else out + state.weight(self.bias).values[:, None]
         nothing = out.detach()[..., :0]
-        state.tap(out, nothing, (self.weight, lambda g: Outer(g, nothing)), (self.bias, state.sum_rows))
+        state.tap(out, (self.weight, lambda g: Outer(g, nothing)), (self.bias, state.sum_rows))
         return out.view(x.shape)
 
 
-@dataclass(frozen=True)
-class GroupNorm:
-    parts: int
-    weight: str | None
-    bias: str | None
-    eps: float
-    form: ClassVar[Form] = "images"
-
-    def run(self, state: Pass, *inputs: Tensor) -> Tensor:
-        normed = functional.group_norm(inputs[0], state.groups * self.parts, eps=self.eps)
-        out = normed.clone() if self.weight is None else normed * state.stacked(self.weight)[:, None, None]
-        if self.bias is not None:
-            out += state.stacked(self.bias)[:, None, None]
-        state.tap(
-            out, normed.detach(), (self.weight, lambda g: state.sum_images(g * normed)), (self.bias, state.sum_images)
-        )
-        return out
-
-
-@dataclass(frozen=True)
-class LayerNorm:
-    """Over the last dimension."""
-
-    weight: str | None
-    bias: str | None
-    eps: float
-    form: ClassVar[Form] = "records"
-
-    def run(self, state: Pass, *inputs: Tensor) -> Tensor:
-        (x,) = inputs
-        width = x.shape[-1]
-        normed = functional.layer_norm(x.reshape(state.groups, -1, width), (width,), eps=self.eps)
-        out = normed.clone() if self.weight is None else normed * state.weight(self.weight).values[:, None]
-        if self.bias is not None:
-            out += state.weight(self.bias).values[:, None]
-        state.tap(
-            out, normed.detach(), (self.weight, lambda g: state.sum_rows(g * normed)), (self.bias, state.sum_rows)
-        )
-        return out.view(x.shape)
+def tanh(x: Tensor) -> Tensor:
+    is_worth_it = x.is_cpu and x.dtype == torch.float32 and x.numel() >= _NUMPY_TANH
+    return _NumpyTanh.apply(x) if is_worth_it else x.tanh()  # type: ignore[no-untyped-call]
 
 
 class _NumpyTanh(torch.autograd.Function):
@@ -242,7 +219,7 @@ class _NumpyTanh(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, x: Tensor) -> Tensor:
         out = torch.empty_like(x)
-        np.tanh(x.numpy(), out=out.numpy())
+        np.tanh(x.detach().numpy(), out=out.numpy())
         context.save_for_backward(out)
         return out
 

@@ -22,9 +22,9 @@ class Lookahead:
     def __init__(self, start: Tensor, x: Tensor, steps: Sequence[Step]) -> None:
         ends = np.cumsum([step.rows.shape[1] for step in steps]).tolist()
         self._ranks = {len(step.rows): end for step, end in zip(steps, ends, strict=True) if end}
-        rows = np.full((len(steps[0].rows), ends[-1]), -2)  # -2 once a group has finished
+        rows = np.full((len(steps[0].rows), ends[-1]), -2)  # -2 once a group has finished, -1 in an empty batch
         for step, end in zip(steps, ends, strict=True):
-            rows[: len(step.rows), end - step.rows.shape[1] : end] = step.rows
+            rows[: len(step.rows), end - step.rows.shape[1] : end] = np.where(step.sizes[:, None], step.rows, -1)
         held = rows > -2
         self._places = torch.as_tensor(held.cumsum().reshape(held.shape) - 1, device=x.device)
         inputs = x.index_select(0, torch.as_tensor(rows[held].clip(min=0), device=x.device)).flatten(1)

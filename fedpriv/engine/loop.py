@@ -2,20 +2,17 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
-from torch.nn import functional
-from torch.overrides import TorchFunctionMode
 
 from fedpriv.engine.draws import Draws
 from fedpriv.engine.layout import Layout
-from fedpriv.engine.vocabulary import DROPOUTS, mask_shape
+from fedpriv.engine.training_mode import TrainingMode
 from fedpriv.engine.work import Group, Rule, Updates
 from fedpriv.models.loss import Loss
 
@@ -96,35 +93,8 @@ class Loop:
 
     @torch.enable_grad()
     def _gradient(self, model: nn.Module, x: Tensor, y: Tensor, draws: Draws) -> tuple[Tensor, Tensor]:
-        with _Training(draws):
+        with TrainingMode(lambda *site: torch.from_numpy(draws.kept(*site).view(np.uint8)), vectorized=False):
             outputs = model(x)
         loss = self._loss(outputs, y).sum()
         gradients = torch.autograd.grad(loss, self._parameters, materialize_grads=True)
         return loss.detach(), torch.cat([gradient.to_dense().reshape(-1) for gradient in gradients])
-
-
-class _Training(TorchFunctionMode):
-    """During one forward pass, takes dropout's masks from a group's streams, and lets batch norm take a lone record."""
-
-    def __init__(self, draws: Draws) -> None:
-        super().__init__()
-        self._draws = draws
-        self._site = 0
-
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
-        kwargs = kwargs or {}
-        if func is functional.batch_norm and kwargs["training"] and args[0].numel() == args[0].shape[1]:
-            return torch.batch_norm(
-                args[0], kwargs["weight"], kwargs["bias"], None, None, True, 0, kwargs["eps"], False
-            )
-        return self._dropout(func, *args, **kwargs) if func in DROPOUTS else func(*args, **kwargs)
-
-    def _dropout(self, func: Callable[..., Tensor], x: Tensor, p: float, training: bool, inplace: bool) -> Tensor:
-        if not training or not 0 < p < 1 or (shape := mask_shape(func, x)) is None:
-            return func(x, p, training, inplace)
-        kept = self._draws.kept(self._site, len(x), math.prod(shape), p)
-        self._site += 1
-        mask = torch.from_numpy(kept).to(x).view(len(x), *shape) / (1 - p)
-        return x.mul_(mask) if inplace else x * mask

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Protocol
 
 import torch
 from torch import Tensor
@@ -13,6 +14,8 @@ from fedpriv.engine.convolution import Convolution
 from fedpriv.engine.forms import Form, convert
 from fedpriv.engine.gradients import Gradients, total
 from fedpriv.engine.layers import Dense, Multiplied, Operation, Pass, Reshape
+
+RecordLosses = Callable[[Tensor, Tensor | slice], Tensor]  # from the outputs of these records of a pass
 
 
 @dataclass(frozen=True)
@@ -23,33 +26,65 @@ class Node:
 
 
 @dataclass(frozen=True)
+class Cost:
+    """Of one record in a pass."""
+
+    activations: int  # the numbers that it holds
+    own_gradient: int  # how many more, where each record has its own gradient
+    products: int  # the multiplications of its forward pass
+
+
+class Differentiable(Protocol):
+    """A model that computes the gradients of many groups at once."""
+
+    @property
+    def record_shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def cost(self) -> Cost: ...
+
+    @property
+    def splits_batches(self) -> bool:
+        """Whether a batch's gradient is sure to be the sum of its parts' gradients."""
+
+    @property
+    def ranks(self) -> Mapping[str, int]:
+        """For each weight whose gradients come as factors, how many rows one record adds to them."""
+
+    @property
+    def headless(self) -> "tuple[str, Differentiable] | None":
+        """If one dense layer alone reads the flattened records: its weight, and the model after that product."""
+
+    def differentiate(
+        self, state: Pass, x: Tensor, loss: RecordLosses, scales: Tensor
+    ) -> tuple[Tensor, dict[str, Gradients]]:
+        """Each record's loss, and the gradients of the losses times `scales`, by parameter."""
+
+
+@dataclass(frozen=True)
 class Program:
-    """The last node gives the logits."""
+    """A `Differentiable` whose last node gives the outputs."""
 
     nodes: Sequence[Node]
     record_shape: tuple[int, ...]
     tensors: Mapping[str, Tensor]  # the module's parameters and buffers
+    splits_batches = True
 
     def differentiate(
-        self, state: Pass, x: Tensor, loss: Callable[[Tensor], Tensor], scales: Tensor
+        self, state: Pass, x: Tensor, loss: RecordLosses, scales: Tensor
     ) -> tuple[Tensor, dict[str, Gradients]]:
-        """Each record's loss, and the gradients of the losses times `scales`, by parameter."""
+        state.constants = self.tensors
         with torch.enable_grad():
-            losses = loss(self._logits(state, x))
+            losses = loss(self._outputs(state, x), slice(None))
             found = torch.autograd.grad(losses, [tap.output for tap in state.taps], scales)
         uses = defaultdict(list)
-        with torch.no_grad():
-            for tap, gradient in zip(state.taps, found, strict=True):
-                state.clear_padding(tap.seen)
-                gradient = state.clear_padding(gradient)
-                for name, use in tap.gradients.items():
-                    uses[name].append(use(gradient))
-            state.taps.clear()  # they refer back to the state, and a cycle would keep every activation alive
-            return losses.detach().index_fill_(0, state.padding, 0), {
-                name: total(parts) for name, parts in uses.items()
-            }
+        for tap, gradient in zip(state.taps, found, strict=True):
+            for name, use in tap.gradients.items():
+                uses[name].append(use(gradient))
+        state.taps.clear()  # they refer back to the state, and a cycle would keep every activation alive
+        return losses.detach(), {name: total(parts) for name, parts in uses.items()}
 
-    def _logits(self, state: Pass, x: Tensor) -> Tensor:
+    def _outputs(self, state: Pass, x: Tensor) -> Tensor:
         values: list[tuple[Tensor, Form]] = [(x, "records")]
         for node in self.nodes:
             given = [values[index] for index in node.inputs]
@@ -60,7 +95,6 @@ class Program:
 
     @cached_property
     def headless(self) -> "tuple[str, Program] | None":
-        """If one dense layer alone reads the flattened records: its weight, and the program after that product."""
         skipped = next(index for index, node in enumerate(self.nodes) if not isinstance(node.operation, Reshape))
         head, *rest = self.nodes[skipped:]
         alone = all(index > skipped for node in rest for index in node.inputs)
@@ -77,7 +111,6 @@ class Program:
 
     @cached_property
     def ranks(self) -> dict[str, int]:
-        """For the weight of each dense layer, how many rows one record adds to its factors."""
         ranks: Counter[str] = Counter()
         for node in self.nodes:
             if isinstance(node.operation, Dense):
@@ -85,22 +118,11 @@ class Program:
         return dict(ranks)
 
     @cached_property
-    def activations(self) -> int:
-        """How many numbers a pass holds for one record: the input, and each output with its gradient."""
-        outputs = (math.prod(node.shape) for node in self.nodes if not isinstance(node.operation, Reshape))
-        return math.prod(self.record_shape) + 2 * sum(outputs)
-
-    @cached_property
-    def patches(self) -> int:
-        """How many more it holds where each record has its own gradient."""
-        return sum(
-            self._products(node) // node.shape[0] for node in self.nodes if isinstance(node.operation, Convolution)
-        )
-
-    @cached_property
-    def products(self) -> int:
-        """The multiplications in one record's forward pass."""
-        return sum(map(self._products, self.nodes))
+    def cost(self) -> Cost:
+        outputs = sum(math.prod(node.shape) for node in self.nodes if not isinstance(node.operation, Reshape))
+        convolutions = [node for node in self.nodes if isinstance(node.operation, Convolution)]
+        patches = sum(self._products(node) // node.shape[0] for node in convolutions)
+        return Cost(math.prod(self.record_shape) + 2 * outputs, patches, sum(map(self._products, self.nodes)))
 
     def _products(self, node: Node) -> int:
         if isinstance(node.operation, Dense | Convolution):

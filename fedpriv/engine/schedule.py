@@ -14,9 +14,13 @@ Integers = NDArray[np.int64]
 
 @dataclass(frozen=True)
 class Step:
-    """One step of the groups that have not finished, which are the first of their chunk."""
+    """One step of the groups that have not finished, which are the first of their chunk.
 
-    rows: Integers  # (groups, the largest batch), with -1 for padding
+    A short batch is padded with its own first record, which cannot break where the batch itself does not. An empty one
+    is padded with any record.
+    """
+
+    rows: Integers  # (groups, the largest batch)
     sizes: Integers
     divisors: NDArray[np.float64]
 
@@ -29,7 +33,7 @@ class Schedule:
         self._first_batch = np.cumsum(self._steps) - self._steps
         self._sizes = np.fromiter(map(len, batches), np.int64, len(batches))
         self._first_row = np.cumsum(self._sizes) - self._sizes
-        self._rows = np.concatenate([*batches, [-1]])
+        self._rows = np.concatenate([*batches, [0]])
         self._widths = np.zeros(len(groups), np.int64)
         np.maximum.at(self._widths, np.repeat(np.arange(len(groups)), self._steps), self._sizes)
 
@@ -66,6 +70,6 @@ class Schedule:
             batches = self._first_batch[active] + number
             sizes, divisors = self._sizes[batches], self._divisors[active]
             columns = np.arange(sizes.max())
-            rows = self._rows[np.where(columns < sizes[:, None], self._first_row[batches, None] + columns, -1)]
+            rows = self._rows[self._first_row[batches, None] + columns * (columns < sizes[:, None])]
             steps.append(Step(rows, sizes, np.where(np.isnan(divisors), np.maximum(sizes, 1), divisors)))
         return steps

@@ -4,12 +4,9 @@ Only functions that are known to keep records apart are accepted. Anything else,
 a tensor's values, stops the trace. So the program cannot depend on the data that it was traced with.
 """
 
-import pickle
-import random
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
@@ -21,14 +18,14 @@ from fedpriv.engine.layers import (
     Call,
     Dense,
     Dropout,
-    GroupNorm,
-    LayerNorm,
     Operand,
     Operation,
     Reshape,
     replaced,
 )
+from fedpriv.engine.norms import FixedNorm, GroupNorm, LayerNorm
 from fedpriv.engine.program import Node, Program
+from fedpriv.engine.purity import pure
 from fedpriv.engine.rewrite import simplified
 from fedpriv.engine.vocabulary import UntraceableError
 
@@ -38,21 +35,12 @@ _BATCH_SIZES = (2, 3, 1, 10, 2**16 + 1)
 
 def trace(model: nn.Module, example: Tensor) -> Program:
     """Raises `UntraceableError`, with the reason, unless the program is sure to do what the module does."""
-    for name, layer in model.named_modules():
-        if layer._backward_hooks or layer._backward_pre_hooks:
-            raise UntraceableError(f"layer '{name}' has a backward hook")
     tensors = {**dict(model.named_parameters()), **dict(model.named_buffers())}
-    before = _global_generators()
-    first, *others = (_Recorder(tensors, size).record(model, example) for size in _BATCH_SIZES)
-    if _global_generators() != before:
-        raise UntraceableError("its forward pass draws random numbers outside torch")
+    with pure(model, may_keep_tensors=True):  # a stand-in that it keeps is of no use in the next call
+        first, *others = (_Recorder(tensors, size).record(model, example) for size in _BATCH_SIZES)
     if any(other != first for other in others):
         raise UntraceableError("its forward pass changes with the batch size or from call to call")
     return Program(first, tuple(example.shape[1:]), {name: tensor.detach() for name, tensor in tensors.items()})
-
-
-def _global_generators() -> bytes:
-    return pickle.dumps((random.getstate(), np.random.get_state()))  # noqa: NPY002
 
 
 class _Recorder(TorchFunctionMode):
@@ -174,7 +162,13 @@ class _Recorder(TorchFunctionMode):
         self, input: Tensor, num_groups: int, weight: Tensor | None, bias: Tensor | None, eps: float
     ) -> tuple[Tensor, Operation]:
         _require(input.dim() == 4, "a group norm runs on something other than images")
-        return input, GroupNorm(num_groups, self._optional(weight), self._optional(bias), eps)
+        return input, GroupNorm(self._optional(weight), self._optional(bias), eps, num_groups)
+
+    def _batch_norm(self, input: Tensor, mean: Tensor, variance: Tensor, **options: Any) -> tuple[Tensor, Operation]:
+        _require(not options["training"], "a batch norm mixes the records of a batch")
+        _require(input.dim() == 4, "a batch norm runs on something other than images")
+        affine = self._optional(options["weight"]), self._optional(options["bias"])
+        return input, FixedNorm(*affine, options["eps"], self._name(mean, 1), self._name(variance, 1))
 
     def _layer_norm(
         self, input: Tensor, normalized_shape: Sequence[int], weight: Tensor | None, bias: Tensor | None, eps: float
@@ -215,6 +209,7 @@ _LAYERS: dict[object, Callable[..., tuple[Tensor, Operation]]] = {
     nn.functional.linear: _Recorder._dense,
     nn.functional.conv2d: _Recorder._convolution,
     nn.functional.group_norm: _Recorder._group_norm,
+    nn.functional.batch_norm: _Recorder._batch_norm,
     nn.functional.layer_norm: _Recorder._layer_norm,
 }
 

@@ -45,6 +45,8 @@ def admit(
     Lazy layers get their weights from torch's generator, as the other layers did.
     """
     notes = []
+    if type(model).train is not nn.Module.train and _copy(model).train() is None:
+        raise UserError("model: its train method does not return the module, as torch's does. Add `return self`.")
     if any(map(nn.parameter.is_lazy, chain(model.parameters(), model.buffers()))):
         modes = {layer: layer.training for layer in model.modules()}
         Trial.of(model.eval(), probes(space, 0), Key.from_seed(int(torch.randint(2**62, ()))))

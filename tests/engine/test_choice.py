@@ -67,12 +67,32 @@ def around(middle):
         (forgiving, "cumsum"),
     ],
 )
-def test_what_cannot_be_proved_takes_the_loop(middle, reason):
+def test_what_cannot_be_proved_is_not_batched(middle, reason):
     model, x, y = around(middle)
     description = engine_for(model, x[:2]).description
-    assert description.startswith("loop") and reason in description
+    assert description.startswith(("loop", "vectorized")) and reason in description
     groups = groups_of([[0, 1, 2], [3, 4]], [[5]])
     assert_close(run("factored", model, x, y, groups, Rule(0.1)).full, run("loop", model, x, y, groups, Rule(0.1)).full)
+
+
+@pytest.mark.parametrize(
+    "middle", [lambda h: h if h.max() > 1 else -h, lambda h: h + torch.randn_like(h), Reversed.apply]
+)
+def test_what_vmap_cannot_run_takes_the_loop(middle):
+    model, x, _ = around(middle)
+    assert engine_for(model, x).description.startswith("loop")
+
+
+@pytest.mark.parametrize(
+    "forward",
+    [
+        lambda m, x: m.layer(x.relu() if setattr(m, "calls", m.calls + 1) or m.calls > 99 else x),
+        lambda m, x: m.layer(m.log.append(x) or x + m.log[0][:1]),
+    ],
+)
+def test_a_module_that_remembers_takes_the_loop(forward):
+    description = engine_for(Written(forward, layer=nn.Linear(4, 3), calls=0, log=[]), torch.zeros(2, 4)).description
+    assert description.startswith("loop") and "its forward pass changes '" in description
 
 
 def test_a_branch_on_pythons_generator_takes_the_loop():
@@ -90,11 +110,11 @@ def test_hooks_are_honored():
     assert "'last' has a backward hook" in engine_for(model, x).description
 
 
-def test_a_recurrent_model_trains_in_the_loop_from_its_key():
-    lstm = nn.LSTM(4, 4, num_layers=2, dropout=0.5, batch_first=True)
+def test_other_randomness_comes_from_the_groups_key():
+    lstm = nn.RNN(4, 4, num_layers=2, dropout=0.5, batch_first=True)
     model = Written(lambda m, x: m.lstm(m.embed(x))[0][:, -1], embed=nn.Embedding(5, 4, sparse=True), lstm=lstm)
     x, y, groups = torch.arange(12).view(4, 3) % 5, torch.arange(4), groups_of([[0, 1]], [[2, 3]])
-    assert "embedding" in engine_for(model, x).description
+    assert engine_for(model, x).description.startswith("loop")
     both = run("auto", model, x, y, groups, Rule(0.1))
     assert both.norms.min() > 0
     assert both.full[1].equal(run("auto", model, x, y, groups[1:], Rule(0.1)).full[0])

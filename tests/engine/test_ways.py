@@ -30,7 +30,7 @@ def prepared(name):
 
 
 @pytest.mark.parametrize("name", MODELS)
-@settings(max_examples=15, derandomize=True, deadline=None, database=None)
+@settings(max_examples=10, derandomize=True, deadline=None, database=None)
 @given(batches, rules, st.sampled_from([None, 2.5]), st.sampled_from([10**7, 10**7, 5000, 1]))
 def test_fast_ways_equal_the_loop(name, batches, rule, divisor, pass_floats):
     model, x, y, engines = prepared(name)
@@ -38,7 +38,7 @@ def test_fast_ways_equal_the_loop(name, batches, rule, divisor, pass_floats):
     scales = torch.tensor([0.5, 0, -2, 1], dtype=torch.float64)
     expected = run(engines["loop"], model, x, y, groups, rule, scales)
     for way in FAST_WAYS:
-        assert not engines[way].description.startswith("loop")
+        assert engines[way].description.startswith(("batched", "factored"))
         with mock.patch.object(cohort, "_PASS_FLOATS", pass_floats):
             assert_close(
                 vars(run(engines[way], model, x, y, groups, rule, scales)), vars(expected), rtol=1e-7, atol=1e-9

@@ -1,0 +1,110 @@
+"""The vectorized way: the module's own forward pass under `torch.vmap`, with a copy of the weights for each owner.
+
+An owner is a group or, under record clipping, a record. Each sees exactly the batch that the loop would give it, so
+nothing has to be known about what the module does with a batch.
+"""
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from fedpriv.engine.draws import Draws
+from fedpriv.engine.gradients import Built, Gradients
+from fedpriv.engine.layers import Pass, Weight, stored, unstored
+from fedpriv.engine.layout import Layout
+from fedpriv.engine.program import Cost, RecordLosses
+from fedpriv.engine.purity import pure
+from fedpriv.engine.schedule import Integers
+from fedpriv.engine.training_mode import TrainingMode
+from fedpriv.engine.vocabulary import UntraceableError
+from fedpriv.rng import Key
+
+_TRIAL_SIZES = (1, 3, 2)
+_PRODUCTS_PER_ACTIVATION = 50  # a guess, which only decides how much padding is worth one more step
+
+
+class Mapped:
+    """Takes `model` over. Raises `UntraceableError` unless it vectorizes."""
+
+    headless = None
+    splits_batches = False
+
+    def __init__(self, model: nn.Module, example: Tensor) -> None:
+        self._model, self.record_shape = model, tuple(example.shape[1:])
+        self.ranks: Mapping[str, int] = {}
+        layout = Layout.of(model)
+        weights = {name: Weight(stored(model.get_parameter(name).detach())[None]) for name in layout.shapes}
+        with pure(model, may_keep_tensors=False):
+            held = [self._try(weights, example[:1], records) for records in _TRIAL_SIZES]
+        activations = max(1, (held[1] - held[2]) // 2)
+        self.cost = Cost(activations, 2 * layout.size, _PRODUCTS_PER_ACTIVATION * activations)
+
+    def _try(self, weights: Mapping[str, Weight], record: Tensor, records: int) -> int:
+        """How many numbers a pass of two groups holds for its backward pass."""
+        held = []
+        draws = [Draws(Key.from_seed(0)) for _ in range(2)]
+        state = Pass(2, records, np.full(2, records), False, weights, lambda: draws)
+        x = record.expand(2 * records, *record.shape[1:]).clone()
+        count = torch.autograd.graph.saved_tensors_hooks(lambda t: (held.append(t.numel()), t.detach())[1], lambda t: t)
+        try:
+            with warnings.catch_warnings(), count:
+                warnings.filterwarnings("error", "There is a performance drop")  # torch would loop, and say so
+                self.differentiate(state, x, lambda outputs, rows: outputs.sum(1), torch.ones(len(x), device=x.device))
+        except Exception as error:  # the module is the user's, and may fail in any way
+            raise UntraceableError(f"torch.vmap stops with: {str(error).partition('. ')[0]}") from error
+        return sum(held)
+
+    def differentiate(
+        self, state: Pass, x: Tensor, loss: RecordLosses, scales: Tensor
+    ) -> tuple[Tensor, dict[str, Gradients]]:
+        owners = len(x) if state.by_record else state.groups
+        width, losses = len(x) // owners, scales.new_zeros(len(x))
+        sizes = state.real.ravel().astype(np.int64) if state.by_record else state.sizes
+        found: dict[str, Tensor] = {}
+        for size in np.unique(sizes[sizes > 0]).tolist():  # unequal batches go apart, since padding could mix in
+            members = np.flatnonzero(sizes == size)
+            groups = members // state.real.shape[1] if state.by_record else members
+            rows = torch.as_tensor((members[:, None] * width + np.arange(size)).ravel(), device=x.device)
+            weights = {name: _leaves(weight.values, groups) for name, weight in state.weights.items()}
+            with torch.enable_grad():
+                each = loss(self._outputs(weights, x[rows], [state.draws()[group] for group in groups]), rows)
+                parts = torch.autograd.grad(each, list(weights.values()), scales[rows], materialize_grads=True)
+            losses[rows] = each.detach().to(losses)
+            for name, part in zip(weights, parts, strict=True):
+                part = stored(part, leading=1).reshape(len(members), -1)
+                if len(members) == owners:
+                    found[name] = part
+                    continue
+                if name not in found:
+                    found[name] = part.new_zeros(owners, part.shape[1])
+                found[name].index_copy_(0, torch.as_tensor(members, device=x.device), part)
+        return losses, {name: Built(rows) for name, rows in found.items()}
+
+    def _outputs(self, weights: dict[str, Tensor], x: Tensor, draws: Sequence[Draws]) -> Tensor:
+        def forward(own: dict[str, Tensor], batch: Tensor, owner: Tensor) -> Tensor:
+            with TrainingMode(partial(_kept, draws, owner), vectorized=True):
+                out: Tensor = torch.func.functional_call(self._model, own, (batch,))
+            return out
+
+        mapped: Callable[..., Tensor] = torch.vmap(forward)
+        return mapped(weights, x.unflatten(0, (len(draws), -1)), torch.arange(len(draws), device=x.device)).flatten(
+            0, 1
+        )
+
+
+def _leaves(values: Tensor, groups: Integers) -> Tensor:
+    """A row of one parameter for each of these groups."""
+    if len(values) == 1:
+        values = values.expand(len(groups), *values.shape[1:])
+    elif not np.array_equal(groups, np.arange(len(values))):
+        values = values.index_select(0, torch.as_tensor(groups, device=values.device))
+    return unstored(values, leading=1).detach().requires_grad_()
+
+
+def _kept(draws: Sequence[Draws], owner: Tensor, site: int, rows: int, width: int, rate: float) -> Tensor:
+    masks = np.stack([each.kept(site, rows, width, rate) for each in draws]).view(np.uint8)
+    return torch.from_numpy(masks).to(owner.device).index_select(0, owner[None])[0]

@@ -1,0 +1,115 @@
+"""LSTM and GRU layers with keyed dropout, and under `torch.vmap` with a weight for each owner."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from fedpriv.engine.attention import Drop
+from fedpriv.engine.layers import tanh
+
+
+def layers(kernel: Callable[..., Any], drop: Drop, vectorized: bool, x: Tensor, start: Any, *args: Any) -> Any:
+    """Takes the arguments of `kernel`, which is `torch.lstm` or `torch.gru`. None leaves the call to it."""
+    if not isinstance(args[1], bool):  # a packed sequence
+        return None
+    weights, biased, count, rate, training, both_ways, batch_first = args
+    is_lstm, directions = kernel is torch.lstm, 1 + both_ways
+    each = len(weights) // (count * directions)
+    if not (vectorized or (training and rate and count > 1)) or each != 2 + 2 * biased:
+        return None
+    x, ends = x if batch_first else x.transpose(0, 1), []
+    for layer in range(count):
+        x, outs = drop(x, rate) if layer and training else x, []
+        for direction in range(directions):
+            number = layer * directions + direction
+            state = [part[number] for part in (start if is_lstm else [start])]
+            own, inputs = weights[number * each : (number + 1) * each], x.flip(1) if direction else x
+            out, *end = _vectorized(inputs, state, own) if vectorized else _fused(kernel, inputs, state, own)
+            outs.append(out.flip(1) if direction else out)
+            ends.append(end)
+        x = torch.cat(outs, 2) if both_ways else outs[0]
+    return x if batch_first else x.transpose(0, 1), *map(torch.stack, zip(*ends, strict=True))
+
+
+def _fused(kernel: Callable[..., Any], x: Tensor, state: list[Tensor], weights: Sequence[Tensor]) -> list[Tensor]:
+    start = [part[None] for part in state]
+    out, *end = kernel(x, start if len(start) == 2 else start[0], weights, len(weights) == 4, 1, 0.0, True, False, True)
+    return [out, *(part[0] for part in end)]
+
+
+def _vectorized(x: Tensor, state: list[Tensor], weights: Sequence[Tensor]) -> Any:
+    input_weight, hidden_weight, *biases = weights
+    input_bias, hidden_bias = biases or (hidden_weight.new_zeros(len(hidden_weight)),) * 2
+    if len(state) == 2:
+        input_bias = input_bias + hidden_bias
+    # With the bias as one more column, the largest tensor here is written once and its gradient read once.
+    weight = torch.cat([input_weight, input_bias[:, None]], 1)
+    gates = functional.linear(functional.pad(x.transpose(0, 1), (0, 1), value=1.0), weight)
+    return _Unrolled.apply(gates, hidden_weight, hidden_bias, *state)  # type: ignore[no-untyped-call]
+
+
+class _Unrolled(torch.autograd.Function):
+    """Only a door out of `torch.vmap`, behind which the owners are an ordinary first dimension."""
+
+    @staticmethod
+    def forward(*tensors: Tensor) -> Any:
+        return tuple(out[0] for out in _unroll(*(each[None] for each in tensors)))
+
+    @staticmethod
+    def setup_context(context: Any, inputs: Any, output: Any) -> None:
+        pass
+
+    @staticmethod
+    def vmap(info: Any, dims: Sequence[int | None], *tensors: Tensor) -> Any:
+        stacked = (
+            each.expand(info.batch_size, *each.shape) if dim is None else each.movedim(dim, 0)
+            for each, dim in zip(tensors, dims, strict=True)
+        )
+        outs = _unroll(*stacked)
+        return outs, (0,) * len(outs)
+
+
+def _unroll(gates: Tensor, weight: Tensor, bias: Tensor, hidden: Tensor, cell: Tensor | None = None) -> Any:
+    """`gates` are the inputs' share, of shape (owners, time, records, gates). A GRU has no cell."""
+    history: list[Tensor] = []
+    offsets = gates if cell is not None else bias[:, None, None].expand_as(gates)
+    offsets = _WeightGradient.apply(offsets, weight, history)  # type: ignore[no-untyped-call]
+    matrix = weight.detach().mT
+    if not matrix.stride(0):  # one for all owners
+        matrix = matrix[0]
+    outs = []
+    for given, offset in zip(gates.unbind(1), offsets.unbind(1), strict=True):
+        history.append(hidden.detach())
+        summed = offset + hidden @ matrix
+        if cell is None:
+            (reset, update, new), (own_reset, own_update, own_new) = given.chunk(3, 2), summed.chunk(3, 2)
+            new = tanh(torch.addcmul(new, (reset + own_reset).sigmoid(), own_new))
+            hidden = torch.lerp(new, hidden, (update + own_update).sigmoid())
+        else:
+            enter, forget, new, leave = summed.chunk(4, 2)
+            cell = torch.addcmul(forget.sigmoid() * cell, enter.sigmoid(), tanh(new))
+            hidden = leave.sigmoid() * tanh(cell)
+        outs.append(hidden)
+    return torch.stack(outs, 2), hidden, *(() if cell is None else (cell,))
+
+
+class _WeightGradient(torch.autograd.Function):
+    """Passes on what is added to each step's product, and from its gradient finds the weight's in one product.
+
+    Autograd alone would write a weight-sized gradient for each step.
+    """
+
+    @staticmethod
+    def forward(context: Any, offsets: Tensor, weight: Tensor, history: list[Tensor]) -> Tensor:
+        context.history = history
+        return offsets.view_as(offsets)
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, Tensor | None, None]:
+        (gradient,) = gradients
+        if not context.needs_input_grad[1]:
+            return gradient, None, None
+        return gradient, gradient.flatten(1, 2).mT @ torch.cat(context.history, 1), None
