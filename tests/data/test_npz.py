@@ -28,12 +28,12 @@ def rows_in_file(records):
     return [int(np.flatnonzero((row == X).all(1))[0]) for row in records.x.numpy()]
 
 
-def test_a_table_is_split_by_class_and_otherwise_untouched(load):
+def test_a_table_is_split_and_otherwise_untouched(load):
     data = load({"x": X, "y": Y})
     train, test = rows_in_file(data.train), rows_in_file(data.test)
     assert sorted(train + test) == list(range(100))
     assert data.train.y.tolist() == Y[train].tolist()
-    assert data.test.y.bincount().tolist() == [5] * 4
+    assert 10 < len(data.test) < 30
     assert (data.space.shape, data.space.classes, data.space.is_image) == ((3,), 4, False)
 
 
@@ -90,16 +90,50 @@ def test_what_counts_as_an_image(load):
 
 def test_users_stay_on_one_side_of_each_split(load):
     user = np.array([f"user {row // 5}" for row in range(100)])
-    for validation, sizes in [(0, (80, 20)), (0.25, (60, 20))]:
+    whole = load({"x": X, "y": Y, "user": user})
+    for validation, count in [(0, 100), (0.25, len(whole.train))]:
         data = load({"x": X, "y": Y, "user": user}, validation=validation)
-        assert (len(data.train), len(data.test)) == sizes
+        assert len(data.train) + len(data.test) == count
         assert not set(data.train.user) & set(data.test.user)
         assert data.train.user.tolist() == user[rows_in_file(data.train)].tolist()
 
 
-@pytest.mark.parametrize("user", [np.arange(100) % 3, np.minimum(np.arange(100), 9)], ids=["few", "one has most"])
-def test_records_are_split_when_users_cannot_be(load, user):
-    assert len(load({"x": X, "y": Y, "user": user}).test) == 20
+def test_a_few_users_give_one_for_testing_or_are_split_by_record(load):
+    arrays = {"x": X, "y": Y, "user": np.arange(100) % 3}
+    assert len(set(load(arrays).test.user)) == 1
+    data = load(arrays, split="record")
+    assert set(data.train.user) == set(data.test.user) == {0, 1, 2}
+    assert "3 training user(s) also have test records" in " ".join(data.notes)
+    with pytest.raises(UserError, match=r"1 user.*data\.split=record"):
+        load(arrays | {"user": Y * 0})
+
+
+def test_groups_follow_their_records(load):
+    group = np.array(["young", "old"])[np.arange(100) // 50]
+    data = load({"x": X, "y": Y, "group": group})
+    for part in (data.train, data.test, data.auxiliary):
+        assert part.group.tolist() == group[rows_in_file(part)].tolist()
+    assert load(SPLIT | {"group_test": group[80:]}).test.group.tolist() == ["old"] * 20
+
+
+def test_regression_labels_are_scaled_by_the_test_part(load):
+    y = 1000 + 50 * X[:, 0].astype(float)
+    data = load({"x": X, "y": y}, task="regression")
+    space, public = data.space, y[rows_in_file(data.test)]
+    assert (space.classes, data.train.y.dtype) == (0, torch.float32)
+    assert (space.label_center, space.label_spread) == pytest.approx((public.mean(), public.std()))
+    np.testing.assert_allclose(
+        data.train.y * space.label_spread + space.label_center, y[rows_in_file(data.train)], 1e-6
+    )
+
+
+def test_classes_that_only_one_part_has_are_pointed_out(load):
+    data = load(SPLIT | {"y_test": Y[80:] + 1})
+    assert "No training record has the label 4" in " ".join(data.notes)
+    assert "no test record has the label 0" in data.leak
+    assert data.space.class_names == ()
+    declared = load(SPLIT | {"y_test": Y[80:] + 1}, classes=tuple("432105"))
+    assert (declared.leak, declared.space.classes, declared.train.y[:4].tolist()) == (None, 6, [4, 3, 2, 1])
 
 
 def test_auxiliary_records_are_the_test_records_that_no_client_holds(load):
@@ -150,11 +184,11 @@ def changed(array, index, value):
         ({"x": X, "y": Y.astype("M8[D]")}, "datetime64"),
         ({"x": X, "y": np.eye(4)[Y]}, "argmax"),
         ({"x": X, "y": Y * 0}, "two classes"),
-        ({"x": np.zeros((200, 2)), "y": np.arange(200)}, "identifiers"),
+        ({"x": RNG.normal(size=(200, 2)), "y": np.arange(200)}, "identifiers"),
         (SPLIT | {"x_test": X[80:, :2]}, "3 columns.*2 columns"),
         (SPLIT | {"x_train": PICTURES[:80], "x_test": PICTURES[80:] / 255}, "uint8 images.*a table"),
-        (SPLIT | {"y_test": Y[80:] + 1}, "label 4, which y_train lacks"),
-        (SPLIT | {"y_test": np.array(list("abcd"))[Y[80:]]}, "y_train lacks"),
+        (SPLIT | {"y_test": np.array(list("abcd"))[Y[80:]]}, "in the same way"),
+        ({"x": np.eye(4)[Y], "y": Y}, "only 4 of the 100 records differ"),
     ],
 )
 def test_bad_arrays_are_refused_with_the_cause(load, arrays, message):

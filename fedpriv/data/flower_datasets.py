@@ -1,0 +1,182 @@
+"""Flower Datasets and its partitioners, which are an extra: `pip install fedpriv[datasets]`."""
+
+import inspect
+import io
+from dataclasses import dataclass, field, replace
+from importlib import import_module
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from PIL import Image
+
+from fedpriv.data.arrays import names
+from fedpriv.data.holdout import hash_texts
+from fedpriv.data.partitions import Holdings, classes_of, holdings_of, how_many
+from fedpriv.data.pictures import FORMATS, Pictures
+from fedpriv.data.prepare import Stored, check_size, listed
+from fedpriv.data.records import Dataset, Records
+from fedpriv.data.tables.choices import Tabular
+from fedpriv.data.tables.files import of_arrow
+from fedpriv.errors import UserError
+from fedpriv.rng import Key
+
+PARTITION = "partition"  # the user column that a FederatedDataset's own partitions become
+
+
+@dataclass(frozen=True, kw_only=True)
+class FlowerData(Tabular, Pictures):
+    """A data set on the Hugging Face hub or in a folder, as Flower Datasets takes them; or a `FederatedDataset`.
+
+    One with a column of images takes the keys of `image_folder`, and any other those of a table.
+    """
+
+    path: str | None = None  # such as uoft-cs/cifar10
+    subset: str | None = None
+    federated: Any = field(default=None, repr=False)  # each of its partitions becomes a user
+
+    def load(self) -> Dataset:
+        if (self.path is None) == (self.federated is None):
+            raise UserError("data.path: give a name on the hub or a folder, or else from Python `federated`; not both.")
+        datasets, where = _extra("datasets"), self.path or "data.federated"
+        try:
+            splits = self._splits(datasets)
+        except Exception as error:  # the hub, the cache and each format's reader have their own kinds
+            cause = str(error.__cause__ or error).strip().partition("\n")[0]
+            raise UserError(
+                f"data.path: {where} cannot be loaded ({cause}). Check its name and data.subset."
+            ) from error
+        features = splits[0].features
+        classes = [name for name, kind in features.items() if isinstance(kind, datasets.ClassLabel)]
+        label = self.label if self.label is not None else classes[0] if len(classes) == 1 else None
+        user = PARTITION if self.federated is not None else self.user
+        declared = self.classes or (tuple(features[label].names) if label in classes else None)
+        choice = replace(self, label=label, user=user, classes=declared)
+
+        drop = self.drop if isinstance(self.drop, tuple | list) else (self.drop,)
+        images = [name for name, kind in features.items() if isinstance(kind, datasets.Image) and name not in drop]
+        nested = [name for name in drop if name in features and pa.types.is_nested(splits[0].data[name].type)]
+        tables = [_named(split, classes).drop_columns(nested) for split in splits]
+        if images:
+            return choice._from_images(where, tables, images)
+        columns = {name: tuple(features[name].names) for name in classes if name != label} | self.columns
+        choice = replace(choice, columns=columns, drop=tuple(name for name in drop if name not in nested))
+        return choice._from_grids([of_arrow(where, "a Flower data set", table) for table in tables])
+
+    def _splits(self, datasets: ModuleType) -> list[Any]:
+        """The training split, and the test split if there is one."""
+        if self.federated is None:
+            # As `FederatedDataset` does it, less its shuffle.
+            loaded = datasets.load_dataset(self.path, self.subset)
+            if "train" not in loaded:
+                raise ValueError(f"it has no split named train, only {listed(list(loaded))}")
+            tests = [loaded[name] for name in ("test", "validation", "valid") if name in loaded]
+            return [loaded["train"], *tests[:1]]
+        ((split, partitioner), *_) = self.federated.partitioners.items()
+        parts = [self.federated.load_partition(at, split) for at in range(partitioner.num_partitions)]
+        train = datasets.concatenate_datasets(parts)
+        splits = [train.add_column(PARTITION, np.arange(len(parts)).repeat([len(part) for part in parts]))]
+        if split != "test" and "test" in self.federated._dataset:  # it has no public list of its splits
+            test = self.federated.load_split("test")
+            splits.append(test.add_column(PARTITION, np.full(len(test), -1)))
+        return splits
+
+    def _from_images(self, where: str, tables: list[pa.Table], images: list[str]) -> Dataset:
+        present = tables[0].column_names
+        if len(images) > 1:
+            raise UserError(f"data.drop: {where} has several columns of images ({listed(images)}). Drop all but one.")
+        for key, name in {"label": self.label, "user": self.user, "group": self.group}.items():
+            if (name is not None or key == "label") and name not in present:
+                raise UserError(f"data.{key}: name a column of {where}. Its columns are: {listed(present)}.")
+        table = pa.concat_tables(tables)
+        files, count = table[images[0]], tables[0].num_rows
+
+        def column(name: object) -> NDArray[Any] | None:
+            values = (
+                None if name is None else np.array(["" if each is None else each for each in table[name].to_pylist()])
+            )
+            return None if values is None else names(f"{where}: {name}", values, len(values))
+
+        def opener(at: int) -> Image.Image:
+            file = files[at].as_py() or {}
+            return Image.open(
+                io.BytesIO(file["bytes"]) if file.get("bytes") else file.get("path") or "", formats=FORMATS
+            )
+
+        def contents() -> NDArray[np.uint64]:
+            return hash_texts(repr(files[at].as_py()) for at in range(count))
+
+        labels = column(self.label)
+        assert labels is not None
+        rows = Stored(np.arange(table.num_rows), labels, column(self.user), column(self.group))
+        given = rows.take(np.arange(count, table.num_rows)) if len(tables) > 1 else None
+        parts, notes = self._sides(where, rows.take(np.arange(count)), given, contents), list[str]()
+        space, (train, test) = self._decoded(where, opener, lambda at: f"{where}: image {at}", parts, notes)
+        return self._classified(where, space, train, test, notes)
+
+
+@dataclass(frozen=True, kw_only=True)
+class FlowerPartition:
+    """One of Flower Datasets' partitioners, on any data. It sees the columns `label`, and `user` and `group` if any.
+
+    `num_partitions`, `partition_by` and `seed` are filled in where it takes them and `options` does not give them.
+    """
+
+    kind: str = "iid"  # its class, with or without "Partitioner"
+    options: dict[str, Any] = field(default_factory=dict, hash=False)
+
+    def split(self, train: Records, clients: int | None, key: Key) -> Holdings:
+        module = _extra("flwr_datasets.partitioner")
+        kinds = {name.removesuffix("Partitioner").lower(): name for name in module.__all__ if name != "Partitioner"}
+        if (name := kinds.get(self.kind.lower().replace("_", "").removesuffix("partitioner"))) is None:
+            raise UserError(f"partition.kind: there is no {self.kind} partitioner. Choose from: {', '.join(kinds)}.")
+        kind, rng = getattr(module, name), key.generator()
+        takes = inspect.signature(kind).parameters
+        usual = {"num_partitions": how_many(clients, len(train)), "seed": key.seed() % 2**32}
+        usual |= {"partition_by": "user" if "Natural" in name else "label"}  # type: ignore[dict-item]
+        order = rng.permutation(len(train))  # several partitioners cut the rows as they come
+        columns = {"row": np.arange(len(train)), "label": classes_of(train), "user": train.user, "group": train.group}
+        table = _extra("datasets").Dataset.from_dict(
+            {name: each[order] for name, each in columns.items() if each is not None}
+        )
+        try:
+            partitioner = kind(**{name: value for name, value in usual.items() if name in takes} | self.options)
+            partitioner.dataset = table
+            parts = [
+                partitioner.load_partition(at).with_format("arrow")["row"] for at in range(partitioner.num_partitions)
+            ]
+        except (TypeError, ValueError, KeyError, AttributeError) as error:
+            raise UserError(f"partition.options: {name} refuses ({error}). It takes: {', '.join(takes)}.") from error
+        rows, sizes = np.concatenate([np.asarray(part, np.int64) for part in parts]), [len(part) for part in parts]
+        if len(np.unique(rows)) < len(rows) or min(sizes) == 0:
+            fault = "leaves a client with no record" if min(sizes) == 0 else "gives a record to several clients"
+            raise UserError(f"partition.kind: {name} {fault}. Change partition.options or clients, or choose another.")
+        if clients not in (None, len(parts)):
+            raise UserError(f"clients={clients}, but {name} makes {len(parts):,} partitions. Leave clients out.")
+        owner = np.full(len(train), -1)
+        owner[rows] = np.arange(len(parts)).repeat(sizes)
+        return holdings_of(owner, len(parts), rng)
+
+
+def _extra(name: str) -> ModuleType:
+    """With the usage reports of both libraries turned off."""
+    try:
+        telemetry, settings = import_module("flwr_datasets.common.telemetry"), import_module("datasets.config")
+    except ImportError as error:
+        raise UserError(f"flwr_datasets: {error}. Install the extra: pip install 'fedpriv[datasets]'.") from error
+    vars(telemetry)["FLWR_TELEMETRY_ENABLED"] = "0"
+    vars(settings)["HF_UPDATE_DOWNLOAD_COUNTS"] = False
+    return import_module(name)
+
+
+def _named(split: Any, classes: list[str]) -> pa.Table:
+    """A split's rows, with each class by its name. The class -1 is a missing one."""
+    check_size("data", split.data.nbytes)
+    table = split.with_format("arrow")[:]
+    for name in classes:
+        numbers = table[name].fill_null(-1).to_numpy()
+        spelled = pa.array(np.array([*split.features[name].names, ""])[numbers])
+        table = table.set_column(table.column_names.index(name), name, spelled)
+    return table
