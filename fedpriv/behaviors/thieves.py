@@ -52,7 +52,10 @@ class Thief(Reconstructor):
         if not briefing.secure:
             return [[client] for clients in targets.values() for client in clients]
         rounds = attendance(briefing.cohorts(), briefing.rounds, list(targets), "server.rounds")
-        return [cohort.tolist() for _, cohort in rounds]
+        crowds = {round: briefing.crowd(cohort, targets[round]).tolist() for round, cohort in rounds}
+        if not any(set(targets[round]) & set(crowd) for round, crowd in crowds.items()):
+            raise UserError("server.victims: every victim colludes with the server. Name a client with a lower id.")
+        return [crowd for crowd in crowds.values() if crowd]
 
 
 @dataclass(frozen=True, kw_only=True)

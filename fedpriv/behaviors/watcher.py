@@ -24,11 +24,13 @@ class Watcher:
         watched = tuple(client for client in self.targets.get(round, ()) if client in cohort)
         if not watched:
             return Dispatch()
-        # Under secure aggregation the cohort is one sender, so all of it gets the crafted model.
-        senders = [cohort.tolist()] if self.briefing.secure else [[client] for client in watched]
         alike: dict[Recipe, list[int]] = {}
-        for clients in senders:
-            alike.setdefault(self.briefing.recipe(clients), []).extend(clients)
+        if self.briefing.secure:  # all of the cohort gets the model that suits the sum which the server will see
+            crowd = self.briefing.crowd(cohort, watched)
+            alike[self.briefing.recipe(crowd.tolist() or watched)] = cohort.tolist()
+        else:
+            for client in watched:
+                alike.setdefault(self.briefing.recipe([client]), []).append(client)
         crafted = tuple(
             Assignment(model, np.array(clients))
             for recipe, clients in alike.items()

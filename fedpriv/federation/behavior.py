@@ -23,6 +23,8 @@ class Briefing:
     cohorts: Callable[[], Iterator[Ints]]  # from round 1 on, since it is the server that samples them
     recipe: Callable[[Sequence[int]], Recipe]  # of one client's update, or of the sum of several
     secure: bool  # it will see only sums
+    # Of a cohort and the clients that it watches: those whose sum that will be, given its colluders and its tricks.
+    crowd: Callable[[Ints, Sequence[int]], Ints] = lambda cohort, watched: cohort
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,8 @@ class Dispatch:
     watch: tuple[int, ...] = ()
     discard: tuple[int, ...] = ()  # kept out of the global model
     informed: bool = False  # these wishes depend on updates that the server saw, which voids a central guarantee
+    sybils: tuple[int, ...] = ()  # under secure aggregation: their seats go to the server's own devices
+    muted: tuple[int, ...] = ()  # they were sent weights that give no update, so a sum is taken for the others'
 
 
 class Server(Protocol):

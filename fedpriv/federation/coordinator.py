@@ -1,6 +1,6 @@
 """The server's side of a round: the one path that every algorithm, behavior and placement takes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,11 +8,13 @@ from torch import Tensor
 
 from fedpriv.errors import RunError
 from fedpriv.federation.behavior import Dispatch, Server
-from fedpriv.federation.messages import Assignment, Diagnostics, Exchange, Order, Reply
+from fedpriv.federation.messages import Assignment, Diagnostics, Exchange, Order, nobody
 from fedpriv.federation.model import GlobalModel
+from fedpriv.federation.summation import Arrival, collect
 from fedpriv.federation.terms import Terms
 from fedpriv.federation.views import SeenUpdate
 from fedpriv.privacy.channel import add_up
+from fedpriv.privacy.discrete import DiscreteChannel
 from fedpriv.privacy.workload import Ints, Ledger
 from fedpriv.rng import Key
 
@@ -45,33 +47,35 @@ class Coordinator:
         return diagnostics
 
     def _wave(self, number: int, clients: Ints, exchange: Exchange) -> Diagnostics:
-        channel = self.terms.plan.channel
+        plan, ledger = self.terms.plan, self.ledger
         weights = self.weights.clone()  # views keep it, and the optimizer works in place
-        dispatches = [behavior.dispatch(self.ledger.rounds, clients.copy(), weights) for behavior in self.behaviors]
+        dispatches = [behavior.dispatch(ledger.rounds, clients.copy(), weights) for behavior in self.behaviors]
         discarded = _among(clients, [dispatch.discard for dispatch in dispatches])
-        self.ledger.acted_on_updates |= any(dispatch.informed for dispatch in dispatches)
+        ledger.acted_on_updates |= any(dispatch.informed for dispatch in dispatches)
         order = self._order(number, clients, weights, dispatches)
+        arrival = collect(self.terms, order, exchange, self.key.child("summation", order.round, number))
 
-        replies = sorted(exchange(order), key=lambda reply: reply.node)
-        apart = dict(sorted(item for reply in replies for item in reply.apart.items()))
-        kept = [channel.admit(message) for client, message in apart.items() if client not in discarded]
-        total, wrapped = channel.decode(add_up(channel, [*(reply.total for reply in replies), *kept]))
-
-        for behavior, dispatch in zip(self.behaviors, dispatches, strict=True):
-            for seen in self._view(order, weights, _among(clients, [dispatch.watch]), apart, total):
-                behavior.observe(seen)
+        if arrival.total is not None:
+            muted = _among(clients, [dispatch.muted for dispatch in dispatches])
+            for behavior, dispatch in zip(self.behaviors, dispatches, strict=True):
+                for seen in self._view(order, weights, _among(clients, [dispatch.watch]), muted, arrival):
+                    behavior.observe(seen)
         # Also for a wave that is given up: correlated noise is accounted by its place in the run.
-        total.add_(self._noise(order))
-        if self.terms.secure and len(discarded):
-            self.ledger.gave_up_a_round = True
+        noise = self._noise(order)
+        is_given_up = arrival.total is None or arrival.is_garbled or (self.terms.secure and len(discarded) > 0)
+        self._note_cover(order, arrival, is_published=not is_given_up)
+        events = arrival.diagnostics.events
+        events.update(dropped_sums=int(arrival.total is None), garbled_sums=int(arrival.is_garbled))
+        if is_given_up or arrival.total is None:
+            ledger.gave_up_a_round = True
         else:
-            self._step(order, total, np.setdiff1d(clients, discarded, assume_unique=True), kept, replies)
-
-        diagnostics = Diagnostics(bytes_down=order.size(), bytes_up=self.terms.upload_size(order, apart))
-        diagnostics.events["wrapped"] = wrapped
-        for reply in replies:
-            diagnostics.add(reply.diagnostics)
-        return diagnostics
+            kept = [message for client, message in arrival.apart.items() if client not in discarded]
+            if not self.terms.secure:
+                kept = list(map(plan.channel.admit, kept))
+            total, events["wrapped"] = plan.decode(add_up(plan, [arrival.total, *kept]))
+            contributors = np.setdiff1d(arrival.delivered, discarded, assume_unique=True)
+            self._step(order, total.add_(noise), contributors, kept, arrival.votes)
+        return arrival.diagnostics
 
     def _order(self, number: int, clients: Ints, weights: Tensor, dispatches: Sequence[Dispatch]) -> Order:
         assignments, rest = [], clients
@@ -84,27 +88,51 @@ class Coordinator:
             part = self.model.most_updated(work.sharing.download, self.key.child("ties", self.ledger.rounds, number))
             assignments.append(Assignment(weights[part], rest[returning], part))
             rest = rest[~returning]
-        wanted = [(*dispatch.watch, *dispatch.discard) for dispatch in dispatches]
-        apart = clients[:0] if self.terms.secure else clients if self.terms.plan.last_cut else _among(clients, wanted)
-        pooled = np.setdiff1d(clients, apart, assume_unique=True)
         assignments.append(Assignment(weights, rest))
-        return Order(self.ledger.rounds, tuple(assignments), apart, pooled, number, self.model.clip)
+        sybils = _among(clients, [dispatch.sybils for dispatch in dispatches])
+        real = np.setdiff1d(clients, sybils, assume_unique=True)
+        if self.terms.secure:
+            apart = self.terms.threat.colluding(real, work.clients)
+        elif self.terms.plan.last_cut:
+            apart = real
+        else:
+            apart = _among(real, [(*dispatch.watch, *dispatch.discard) for dispatch in dispatches])
+        pooled = np.setdiff1d(real, apart, assume_unique=True)
+        return Order(self.ledger.rounds, tuple(assignments), apart, pooled, number, self.model.clip, sybils)
 
     def _view(
-        self, order: Order, weights: Tensor, watched: Ints, apart: dict[int, Tensor], total: Tensor
-    ) -> list[SeenUpdate]:
-        if self.terms.secure:
-            received = [(order.pooled, total)] if len(watched) else []
-        else:
-            received = [(np.array([client]), apart[client]) for client in watched.tolist()]
-        plan, views = self.terms.plan, []
-        whole = [each for each in order.assignments if each.coordinates is None]
-        for clients, message in received:
+        self, order: Order, weights: Tensor, watched: Ints, muted: Ints, arrival: Arrival
+    ) -> Iterator[SeenUpdate]:
+        """Each watched client's own message where the server can read it, and the sum that holds the others."""
+        if not len(watched):
+            return
+        plan, whole = self.terms.plan, [each for each in order.assignments if each.coordinates is None]
+        watched = np.setdiff1d(watched, self.terms.threat.colluding(watched, plan.work.clients))
+        received = [
+            (np.array([each]), nobody(), arrival.apart[each]) for each in watched.tolist() if each in arrival.apart
+        ]
+        summed = np.setdiff1d(np.intersect1d(arrival.delivered, order.pooled), list(arrival.apart))
+        if arrival.total is not None and np.isin(watched, senders := np.setdiff1d(summed, muted)).any():
+            received.append((senders, np.intersect1d(summed, muted), arrival.total))
+        for clients, silent, message in received:
             sent = next((each.weights for each in whole if np.isin(clients, each.clients).all()), weights)
-            mean = message / (float(plan.weights[clients].sum()) * plan.stretch(order.clip))
-            recipe = replace(self.terms.recipe(clients.tolist()), update_clip=order.clip or plan.update_clip)
-            views.append(SeenUpdate(order.round, tuple(clients.tolist()), sent, mean, recipe))
-        return views
+            mean = plan.decode(message)[0] / (float(plan.weights[clients].sum()) * plan.stretch(order.clip))
+            recipe = self.terms.recipe(clients.tolist(), silent.tolist())
+            recipe = replace(recipe, update_clip=order.clip or plan.update_clip)
+            yield SeenUpdate(order.round, tuple(clients.tolist()), sent, mean, recipe)
+
+    def _note_cover(self, order: Order, arrival: Arrival, is_published: bool) -> None:
+        """Tell the ledger how many shares of distributed noise hid each honest client."""
+        threat, plan, ledger = self.terms.threat, self.terms.plan, self.ledger
+        if not isinstance(plan.channel, DiscreteChannel):
+            return
+        honest = threat.honest(plan.work.clients)
+        for crowd in arrival.crowds:
+            ledger.note_cover(ledger.server_cover, crowd[crowd < honest], int((crowd < honest).sum()))
+        if is_published:
+            real = np.setdiff1d(arrival.delivered, order.sybils)
+            shares = len(real) - len(threat.withholding(real, plan.work.clients))
+            ledger.note_cover(ledger.public_cover, real[real < honest], shares)
 
     def _noise(self, order: Order) -> Tensor | float:
         plan = self.terms.plan
@@ -113,15 +141,16 @@ class Coordinator:
             return noise
         return plan.toeplitz.correlate(noise, self.model.past_noise)
 
-    def _step(self, order: Order, total: Tensor, clients: Ints, kept: list[Tensor], replies: list[Reply]) -> None:
+    def _step(self, order: Order, total: Tensor, clients: Ints, kept: list[Tensor], votes: float) -> None:
         """From the noisy `total` of these clients. The messages that came apart are `kept`."""
         plan, model = self.terms.plan, self.model
         if plan.adaptive is not None and model.clip is not None:
             key = plan.noise_key(self.key.child("votes", order.round, order.wave))
-            model.clip = plan.adaptive.next(model.clip, sum(reply.votes for reply in replies), key)
+            model.clip = plan.adaptive.next(model.clip, votes, key)
         if plan.work.sharing is not None:
             # Counters show in later downloads, so they may use a client's own message only if its noise is in it.
-            model.count(kept if plan.last_cut and kept else [total], plan.work.sharing.upload.count * len(clients))
+            own = plan.last_cut is not None and not self.terms.secure and kept
+            model.count(own or [total], plan.work.sharing.upload.count * len(clients))
         if (denominator := plan.denominator(clients)) == 0:
             return
         model.step(total.div_(denominator * plan.stretch(order.clip)))

@@ -4,9 +4,15 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
+import numpy as np
 from torch import Tensor
 
 from fedpriv.privacy.workload import Ints
+from fedpriv.secagg import Mail, Request
+
+
+def nobody() -> Ints:
+    return np.empty(0, np.int64)
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,9 +29,15 @@ class Order:
     round: int
     assignments: tuple[Assignment, ...]
     apart: Ints  # clients whose messages come back one by one, each with its own noise
-    pooled: Ints  # clients whose messages nobody sees apart, so that one draw serves for all their noise
+    pooled: Ints  # clients whose messages nobody sees apart
     wave: int = 0  # within the round
     clip: float | None = None  # where it adapts
+    sybils: Ints = field(default_factory=nobody)  # seats that the server gave to devices of its own, which send zeros
+    request: Request | None = None  # a stage of the masking protocol; only `UPDATE` comes with assignments
+
+    @property
+    def clients(self) -> Ints:
+        return np.sort(np.concatenate([nobody(), *(each.clients for each in self.assignments)]))
 
     def size(self) -> int:
         """The bytes that its clients receive, each on its own."""
@@ -34,10 +46,12 @@ class Order:
         )
 
     def for_node(self, node: int, nodes: int) -> "Order":
-        """Node `i` hosts every client whose id is `i` modulo `nodes`. The first draws the pooled noise of all."""
+        """Node `i` hosts every client whose id is `i` modulo `nodes`."""
         shard = [replace(each, clients=each.clients[each.clients % nodes == node]) for each in self.assignments]
         attending = tuple(each for each in shard if len(each.clients))
-        return replace(self, assignments=attending, pooled=self.pooled if node == 0 else self.pooled[:0])
+        if (request := self.request) is not None:
+            request = replace(request, mail={to: mail for to, mail in request.mail.items() if to % nodes == node})
+        return replace(self, assignments=attending, request=request)
 
 
 @dataclass
@@ -61,10 +75,13 @@ class Diagnostics:
 @dataclass(frozen=True, eq=False)
 class Reply:
     node: int
-    total: Tensor  # the sum of the messages that do not come apart
+    total: Tensor  # the sum of the messages that do not come apart; under the masking protocol, with their masks
     apart: dict[int, Tensor]
     diagnostics: Diagnostics
     votes: float = 0.0  # on an adaptive clip, summed over its clients
+    absent: Ints = field(default_factory=nobody)  # its clients that sent no message
+    leaving: int = 0  # how many sent one, and will not stay for the unmasking
+    mail: Mail = field(default_factory=dict)  # its clients' answers to a request
 
 
 def size_of(values: int, dimension: int) -> int:

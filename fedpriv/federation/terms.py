@@ -2,15 +2,17 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from torch import Tensor
 
 from fedpriv.federation.behavior import Defense
-from fedpriv.federation.messages import Order, size_of
+from fedpriv.federation.messages import size_of
+from fedpriv.federation.threat import Threat
 from fedpriv.federation.views import Recipe
 from fedpriv.privacy.plan import Plan
+from fedpriv.privacy.workload import Ints
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,10 +20,18 @@ class Terms:
     plan: Plan
     secure: bool
     defense: Defense | None
+    masks: bool = False  # the secure sum is found by the masking protocol, and not taken on trust
+    bind_masks: bool = False
+    threat: Threat = field(default_factory=Threat)
 
-    def recipe(self, clients: Sequence[int]) -> Recipe:
+    def crowd(self, cohort: Ints, watched: Sequence[int]) -> Ints:
+        return self.threat.crowd(cohort, watched, self.plan.work.clients)
+
+    def recipe(self, clients: Sequence[int], muted: Sequence[int] = ()) -> Recipe:
+        """Of the sum of these clients' updates. The `muted` add nothing to it but their noise."""
         plan, ids = self.plan, np.array(clients)
-        work, noise = plan.work, plan.client_noise_std(ids)
+        work, senders = plan.work, np.array([*clients, *muted])
+        noise = plan.client_noise_std(ids, senders[~np.isin(senders, self.threat.withholding(senders, work.clients))])
         upload = work.sharing and work.sharing.upload
         return Recipe(
             records=int(np.minimum(work.sizes[ids], work.batches[ids] * work.steps[ids]).sum()),
@@ -37,12 +47,13 @@ class Terms:
             bound=upload.bound if upload else None,
         )
 
-    def upload_size(self, order: Order, apart: Mapping[int, Tensor]) -> int:
-        """The bytes that the clients of this order send, each on its own."""
+    def upload_size(self, clients: Ints, apart: Mapping[int, Tensor]) -> int:
+        """The bytes that these clients send, each on its own."""
         plan, dimension = self.plan, self.plan.work.dimension
         if plan.last_cut and not self.secure:
             return sum(size_of(int(message.count_nonzero()), dimension) for message in apart.values())
-        clients = np.concatenate([order.apart, order.pooled])
+        if plan.fixed_point is not None:
+            return len(clients) * dimension * plan.fixed_point.bits // 8
         is_dense = self._keep == 1 or self.secure or plan.channel.client_variance(clients) > 0
         each = plan.channel.message_size if is_dense else size_of(math.ceil(self._keep * dimension), dimension)
         return len(clients) * each

@@ -12,7 +12,19 @@ from torch import Tensor
 from fedpriv.errors import RunError
 from fedpriv.federation.messages import Order, Reply
 from fedpriv.federation.node import Node
-from fedpriv.flower.records import pack_order, pack_reply, pack_tensors, unpack_order, unpack_reply, unpack_tensors
+from fedpriv.flower.records import (
+    pack_host,
+    pack_order,
+    pack_reply,
+    pack_tensors,
+    unpack_host,
+    unpack_order,
+    unpack_reply,
+    unpack_tensors,
+)
+from fedpriv.secagg import Host, Stage
+
+_SECRETS = "secure aggregation"
 
 
 @dataclass(frozen=True)
@@ -64,10 +76,13 @@ def client_app(node: Node) -> ClientApp:
     def train(message: Message, context: Context) -> Message:
         order, index = unpack_order(message.content)
         stored = context.state.array_records
-        attending = np.concatenate([order.apart[:0], *(each.clients for each in order.assignments)])
-        remembering = attending if node.plan.work.has_own_models else node.behavior.plays(attending)
+        remembering = order.clients if node.plan.work.has_own_models else node.behavior.plays(order.clients)
         memory = {each: unpack_tensors(stored[str(each)]) for each in remembering.tolist() if str(each) in stored}
-        reply = node.work(index, order, memory)
+        # Taken out, so that an aggregation's secrets are gone once it ends.
+        host = unpack_host(kept) if (kept := context.state.config_records.pop(_SECRETS, None)) else Host()
+        reply = node.work(index, order, memory, host)
+        if order.request is not None and order.request.stage != Stage.UNMASKING:
+            context.state[_SECRETS] = pack_host(host)
         for client, tensors in memory.items():
             if tensors or str(client) in stored:
                 context.state[str(client)] = pack_tensors(tensors)

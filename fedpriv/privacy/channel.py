@@ -43,7 +43,11 @@ class Channel(Protocol):
         """What the server adds to the decoded sum."""
 
 
-def add_up(channel: Channel, messages: Iterable[Tensor]) -> Tensor:
+class Summable(Protocol):
+    def zero(self) -> Tensor: ...
+
+
+def add_up(channel: Summable, messages: Iterable[Tensor]) -> Tensor:
     """In place, into the first. Usually there is only one, and every pass over it shows in a fast round."""
     remaining = iter(messages)
     first = next(remaining, None)

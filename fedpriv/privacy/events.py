@@ -1,6 +1,7 @@
 """What a noisy release costs when it is repeated."""
 
 import math
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple, Protocol
@@ -76,32 +77,41 @@ def _one_step(multiplier: float, rate: float, replace: bool) -> PrivacyLossDistr
     )
 
 
-_ORDERS = np.unique(np.geomspace(2, 2048, 128).round().astype(np.int64))
+ORDERS = np.unique(np.geomspace(2, 2048, 128).round().astype(np.int64))
 
 
 @dataclass(frozen=True)
-class SkellamEvent:
-    """A sum of integer vectors plus Skellam noise. One contribution moves it by a norm of at most `sensitivity`."""
+class DiscreteEvent(ABC):
+    """A sum of integer vectors plus integer noise. One contribution moves it by a norm of at most `sensitivity`."""
 
     variance: float
     sensitivity: float
     dimension: int
 
-    def epsilon(self, spend: Spend, delta: float, replace: bool) -> float:
-        if self.variance < 1e-12:
-            return math.inf
-        renyi = self.renyi(_ORDERS, self.sensitivity * (2 if replace else 1))
-        if spend.rate < 1:
-            sampled = self.sampled_renyi(_ORDERS * 2 if replace else _ORDERS, spend.rate)
-            # A swap is a removal and an addition, joined by the weak triangle inequality (Mironov 2017).
-            renyi = np.minimum(renyi, sampled * ((_ORDERS - 0.5) / (_ORDERS - 1) + 1) if replace else sampled)
-        return float(compute_epsilon(_ORDERS, spend.steps * renyi, delta)[0])
-
+    @abstractmethod
     def renyi(self, orders: Ints, l2: float) -> Floats:
-        """The bound of Agarwal, Kairouz and Liu (2021), at integer orders."""
-        l1 = min(math.sqrt(self.dimension) * l2, l2**2)  # no integer exceeds its square
-        excess = np.minimum(((2 * orders - 1) * l2**2 + 6 * l1) / (4 * self.variance**2), 1.5 * l1 / self.variance)
-        return np.asarray(orders * l2**2 / (2 * self.variance) + excess)
+        """A bound on the divergence under a shift of this norm, at integer orders."""
+
+    @property
+    def is_proven(self) -> bool:
+        return self.variance >= 1e-12
+
+    def epsilon(self, spend: Spend, delta: float, replace: bool) -> float:
+        if not self.is_proven:
+            return math.inf
+        return float(compute_epsilon(ORDERS, spend.steps * self.curve(spend.rate, replace), delta)[0])
+
+    def curve(self, rate: float, replace: bool) -> Floats:
+        """The divergence of one release at each of `ORDERS`."""
+        renyi = self.renyi(ORDERS, self.sensitivity * (2 if replace else 1))
+        if rate == 1:
+            return renyi
+        sampled = self.sampled_renyi(ORDERS * 2 if replace else ORDERS, rate)
+        # A swap is a removal and an addition, joined by the weak triangle inequality (Mironov 2017).
+        return np.minimum(renyi, sampled * ((ORDERS - 0.5) / (ORDERS - 1) + 1) if replace else sampled)
+
+    def _l1(self, l2: float) -> float:
+        return min(math.sqrt(self.dimension) * l2, l2**2)  # no integer exceeds its square
 
     def sampled_renyi(self, orders: Ints, rate: float) -> Floats:
         """Zhu and Wang's (2019) bound for any mechanism under Poisson sampling. The Gaussian's own does not apply."""
@@ -113,3 +123,36 @@ class SkellamEvent:
         log_moment = np.where(drawn < 2, 0, (drawn - 1) * self.renyi(drawn, self.sensitivity))
         log_moment[3:] += math.log(3)
         return np.asarray(logsumexp(np.where(left < 0, -np.inf, log_chance + log_moment), axis=1) / (orders - 1))
+
+
+@dataclass(frozen=True)
+class SkellamEvent(DiscreteEvent):
+    """The bound of Agarwal, Kairouz and Liu (2021)."""
+
+    def renyi(self, orders: Ints, l2: float) -> Floats:
+        l1 = self._l1(l2)
+        excess = np.minimum(((2 * orders - 1) * l2**2 + 6 * l1) / (4 * self.variance**2), 1.5 * l1 / self.variance)
+        return np.asarray(orders * l2**2 / (2 * self.variance) + excess)
+
+
+@dataclass(frozen=True)
+class DiscreteGaussianEvent(DiscreteEvent):
+    """The bound of Kairouz, Liu and Steinke (2021), for `variance` that comes in so many equal shares."""
+
+    shares: int
+
+    @property
+    def is_proven(self) -> bool:
+        return self.variance / self.shares >= 1 / 4
+
+    @property
+    def tau(self) -> float:
+        """How far the sum of the shares is from being a discrete Gaussian itself."""
+        added = np.arange(1, self.shares)
+        return 10 * float(np.exp(-2 * math.pi**2 * self.variance / self.shares * added / (added + 1)).sum())
+
+    def renyi(self, orders: Ints, l2: float) -> Floats:
+        tau, d, std = self.tau, self.dimension, math.sqrt(self.variance)
+        l1, l2 = self._l1(l2) / std, l2 / std
+        slope = min(l2**2 + 2 * l1 * tau + tau**2 * d, (l2 + tau * math.sqrt(d)) ** 2) / 2
+        return np.asarray(np.minimum(orders * l2**2 / 2 + tau * d, orders * slope))

@@ -34,6 +34,9 @@ class Guarantee:
     sampling_rate: float | None = None  # with `steps`, the releases that the worst-off unit was charged for
     steps: int | None = None
     per_parameter_epsilon: float | None = None  # of one uploaded value in one turn; it bounds nothing
+    nominal_epsilon: float | None = None  # only if the run's adversaries broke the claim: what it was. It does not hold
+    nominal_shares: int | None = None  # with it, under distributed DP: the noise shares that the claim counted on,
+    fewest_shares: int | None = None  # and the fewest that hid an honest client from the server
 
 
 def epsilon_text(epsilon: float | None) -> str:

@@ -14,11 +14,12 @@ from fedpriv.privacy.accounting import Claim, calibrate
 from fedpriv.privacy.adaptive import AdaptiveClip
 from fedpriv.privacy.channel import Channel, GaussianChannel
 from fedpriv.privacy.correlated import CorrelatedEvent, Toeplitz
+from fedpriv.privacy.discrete import DiscreteChannel
 from fedpriv.privacy.events import Event, GaussianEvent
 from fedpriv.privacy.guarantee import Placement, Relation, Unit
 from fedpriv.privacy.plan import Plan
 from fedpriv.privacy.sampling import Poisson, Scheduled
-from fedpriv.privacy.skellam import SkellamChannel
+from fedpriv.privacy.shares import Law
 from fedpriv.privacy.workload import Floats, Workload
 from fedpriv.settings import Probability
 
@@ -199,21 +200,31 @@ class Central(Private):
 
 @dataclass(frozen=True, kw_only=True)
 class Distributed(Private):
-    """Each client adds a share of discrete noise, and the server learns only the sum, modulo 2 to the `bits`."""
+    """Each client adds a share of discrete noise, and the server learns only the sum, modulo 2 to the `bits`.
+
+    The shares are sized so that those of the fewest honest clients that the tolerance allows make up the whole noise.
+    """
 
     placement = "distributed"
 
     bits: Annotated[int, Field(ge=2, le=32)] = 22
+    noise: Law = "skellam"
 
     def with_noise(self, work: Workload, multiplier: float) -> Plan:
         if work.together < 2:
             fix = "Raise it" if work.cohort < 2 else "Add algorithm.schedule=asynchronous"
             raise UserError(f"cohort: distributed DP needs at least 2 clients at a time. {fix}, or use privacy=local.")
-        terms = work.together if self.unit == "user" else float(np.sort(work.batches)[-work.together :].sum())
-        channel = SkellamChannel.fit(
-            work.dimension, self.unit, self.clip, multiplier * self.clip, work.together, self.bits, terms
-        )
-        whole, without_own = channel.event(work.together), channel.event(work.together - 1)
+        if (honest := work.fewest_honest) < 2:
+            raise UserError(
+                f"tolerance: of {work.together} clients it leaves fewer than 2 to add the noise. "
+                "Lower tolerance.dropouts or tolerance.colluders, raise cohort, or use privacy=local."
+            )
+        most = work.most_together
+        terms = most if self.unit == "user" else float(np.sort(work.batches)[-most:].sum())
+        std = multiplier * self.clip
+        channel = DiscreteChannel(work.dimension, self.unit, self.clip, std, honest, self.bits, law=self.noise)
+        channel = channel.fit(most, terms)
+        whole, without_own = channel.event(honest), channel.event(honest - 1)
         relation: Relation = "zero-out" if self.unit == "user" else "add-remove"
         claim = self._claim(work, multiplier, relation, whole, without_own, whole)
         return self._scheduled(work, channel, self._summing_weights(work), claim)

@@ -13,7 +13,10 @@ from fedpriv.privacy.accounting import Claim
 from fedpriv.privacy.adaptive import AdaptiveClip
 from fedpriv.privacy.channel import Channel, clip_scales
 from fedpriv.privacy.correlated import Toeplitz
+from fedpriv.privacy.cover import is_thinned, what_holds
+from fedpriv.privacy.discrete import DiscreteChannel
 from fedpriv.privacy.events import GaussianEvent
+from fedpriv.privacy.fixed_point import FixedPoint
 from fedpriv.privacy.guarantee import Guarantee
 from fedpriv.privacy.sampling import Sampler, poisson_batches, shuffled_batches
 from fedpriv.privacy.selection import Selection
@@ -38,6 +41,7 @@ class Plan:
     claim: Claim | None = None
     adaptive: AdaptiveClip | None = None  # then `update_clip` is the first clip, and the channel's unit throughout
     toeplitz: Toeplitz | None = None  # correlates the server's noise over the rounds
+    fixed_point: FixedPoint | None = None  # where real-valued messages go through a secure sum
     salt: str = ""  # the run's other settings; see `noise_key`
 
     def noise_key(self, key: Key) -> Key:
@@ -47,7 +51,33 @@ class Plan:
     @cached_property
     def _mechanism(self) -> str:
         claim = self.claim and (self.claim.placement, self.claim.unit, self.claim.noise_multiplier, self.claim.clip)
-        return repr((claim, self.work.clients, self.work.cohort, self.toeplitz, self.salt))
+        shares = (self.channel,) if isinstance(self.channel, DiscreteChannel) else ()
+        return repr((claim, self.work.clients, self.work.cohort, self.toeplitz, self.salt, *shares))
+
+    @property
+    def ring_bits(self) -> int | None:
+        """The width of a message's integers. None if it is real-valued."""
+        if isinstance(self.channel, DiscreteChannel):
+            return self.channel.bits
+        return None if self.fixed_point is None else self.fixed_point.bits
+
+    def for_secure_sums(self) -> "Plan":
+        """The plan whose messages are integers."""
+        if self.ring_bits is not None:
+            return self
+        work, rule = self.work, self.rule
+        # At user level the clip bounds every coordinate. Otherwise this is far beyond any update that trains.
+        reach = self.update_clip or 2**12 * (1.0 if rule.record_clip is None else rule.record_clip * rule.lr)
+        noise = self.client_noise_std(np.array([self.weights.argmax()])) * self.weights.max()
+        most = work.clients if self.sampler.is_secret else work.most_together
+        return replace(self, fixed_point=FixedPoint.fit(2 * reach * self.weights.max() + 64 * noise, most))
+
+    def zero(self) -> Tensor:
+        """The sum of no messages, as they travel."""
+        return self.channel.zero() if self.fixed_point is None else self.channel.zero().long()
+
+    def decode(self, total: Tensor) -> tuple[Tensor, int]:
+        return self.channel.decode(total if self.fixed_point is None else self.fixed_point.decode(total))
 
     @property
     def first_cut(self) -> Selection | None:
@@ -93,25 +123,35 @@ class Plan:
             return 1.0
         return self.fixed_denominator or float(self.weights[clients].sum())
 
-    def client_noise_std(self, clients: Ints) -> float:
-        """On each coordinate of the weighted mean of these clients' messages."""
-        weights, work = self.weights[clients], self.work
-        in_steps = (weights * self.rule.lr * self.rule.noise / work.batches[clients]) ** 2 * work.steps[clients]
-        return math.sqrt(self.channel.client_variance(clients) + in_steps.sum()) / float(weights.sum())
+    def client_noise_std(self, clients: Ints, sources: Ints | None = None) -> float:
+        """On each coordinate of the weighted mean of these clients' messages. By default the noise is their own."""
+        work, noisy = self.work, clients if sources is None else sources
+        in_steps = (self.weights[noisy] * self.rule.lr * self.rule.noise / work.batches[noisy]) ** 2 * work.steps[noisy]
+        return math.sqrt(self.channel.client_variance(noisy) + in_steps.sum()) / float(self.weights[clients].sum())
 
     def epsilon(self, ledger: Ledger) -> float:
-        """Infinite where there is no guarantee."""
-        claim = self._standing(ledger)
-        return math.inf if claim is None else claim.epsilon(self.sampler.exposures(ledger))
+        """The one that holds. Infinite where there is no guarantee."""
+        if self.claim is None or self._is_void(ledger):
+            return math.inf
+        if not isinstance(self.channel, DiscreteChannel) or not is_thinned(self.channel, ledger):
+            return self.claim.epsilon(self.sampler.exposures(ledger))
+        epsilon = self.guarantee(ledger).epsilon
+        return math.inf if epsilon is None else epsilon
 
     def guarantee(self, ledger: Ledger) -> Guarantee:
-        claim = self._standing(ledger)
-        return Guarantee() if claim is None else claim.guarantee(self.sampler.exposures(ledger))
+        """What holds after all that the run's adversaries did."""
+        if self.claim is None:
+            return Guarantee()
+        exposures = self.sampler.exposures(ledger)
+        nominal = self.claim.guarantee(exposures)
+        if self._is_void(ledger):
+            void = replace(self.claim, clients=GaussianEvent(0), public=GaussianEvent(0))
+            return replace(void.guarantee(exposures), nominal_epsilon=nominal.epsilon)
+        if isinstance(self.channel, DiscreteChannel):
+            return what_holds(nominal, self.claim, self.channel, ledger)
+        return nominal
 
-    def _standing(self, ledger: Ledger) -> Claim | None:
+    def _is_void(self, ledger: Ledger) -> bool:
         """A trusted server voids the claim by passing on what it knows: who attended, or updates before their noise."""
-        if self.claim is None or self.claim.server is not None:
-            return self.claim
-        if ledger.acted_on_updates or (ledger.gave_up_a_round and self.sampler.is_secret):
-            return replace(self.claim, clients=GaussianEvent(0), public=GaussianEvent(0))
-        return self.claim
+        is_trusted = self.claim is not None and self.claim.server is None
+        return is_trusted and (ledger.acted_on_updates or (ledger.gave_up_a_round and self.sampler.is_secret))

@@ -1,11 +1,12 @@
 """The sizes that are declared public. Every rate, step count and denominator comes from them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fedpriv.privacy.selection import Sharing
+from fedpriv.secagg import Tolerance
 
 Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
@@ -24,6 +25,7 @@ class Workload:
     dimension: int
     sharing: Sharing | None = None  # under DSSGD
     classes: int = 0  # of the data, which the set-up fills in; 0 for regression
+    tolerance: Tolerance = field(default_factory=Tolerance)
 
     @property
     def clients(self) -> int:
@@ -35,6 +37,16 @@ class Workload:
         return self.cohort if self.sharing is None else self.sharing.wave
 
     @property
+    def most_together(self) -> int:
+        """One more than that, or several, where a cohort does not split evenly."""
+        return -(-self.cohort // (self.cohort // self.together))
+
+    @property
+    def fewest_honest(self) -> int:
+        """Behind any release, while the tolerance holds."""
+        return min(map(self.tolerance.honest, range(self.together, self.most_together + 1)))
+
+    @property
     def shares(self) -> Floats:
         """The weights of the clients' updates, where privacy asks for no others."""
         return self.sizes.astype(float) if self.sharing is None else np.ones(self.clients)
@@ -42,6 +54,10 @@ class Workload:
     @property
     def has_own_models(self) -> bool:
         return self.sharing is not None and self.sharing.download < self.dimension
+
+
+Cover = dict[int, Ints]
+"""For each number of noise shares, how often each client's message was hidden under just so many."""
 
 
 @dataclass
@@ -52,6 +68,8 @@ class Ledger:
     turns: Ints
     gave_up_a_round: bool = False  # these two are the server's doing
     acted_on_updates: bool = False
+    server_cover: Cover = field(default_factory=dict)  # these two are kept under distributed DP
+    public_cover: Cover = field(default_factory=dict)
 
     @staticmethod
     def empty(clients: int) -> "Ledger":
@@ -60,3 +78,7 @@ class Ledger:
     def charge(self, cohort: Ints) -> None:
         self.rounds += 1
         self.turns[cohort] += 1
+
+    def note_cover(self, cover: Cover, clients: Ints, shares: int) -> None:
+        if len(clients):
+            cover.setdefault(shares, np.zeros_like(self.turns))[clients] += 1

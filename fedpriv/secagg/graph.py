@@ -1,13 +1,12 @@
 """Who masks with whom, and how many shares bring a secret back."""
 
 import math
-from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Annotated
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from pydantic import Field
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
@@ -76,14 +75,14 @@ class Graph:
     def neighbors(self) -> dict[int, list[int]]:
         return dict(zip(self.circle.tolist(), self.circle[self._places].tolist(), strict=True))
 
-    def crowds(self, delivered: Collection[int], colluders: Collection[int]) -> list[NDArray[np.int64]]:
+    def crowds(self, delivered: ArrayLike, colluders: ArrayLike) -> list[NDArray[np.int64]]:
         """The honest clients that delivered, in the groups whose sums a server learns if `colluders` tell it all.
 
         Within the tolerance that is one group. Beyond it they may hold enough shares of a client's key to strip its
         masks, or stand so close together that they cut the circle.
         """
-        colluding = np.isin(self.circle, list(colluders))
-        honest = np.isin(self.circle, list(delivered)) & ~colluding
+        colluding = np.isin(self.circle, colluders)
+        honest = np.isin(self.circle, delivered) & ~colluding
         masked = honest & (colluding[self._places].sum(1) < self.threshold)
         rows, columns = np.nonzero(masked[:, None] & masked[self._places])
         edges = csr_array((np.ones(len(rows)), (rows, self._places[rows, columns])), shape=(len(self.circle),) * 2)
