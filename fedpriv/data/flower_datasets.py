@@ -52,7 +52,7 @@ class FlowerData(Tabular, Pictures):
         classes = [name for name, kind in features.items() if isinstance(kind, datasets.ClassLabel)]
         label = self.label if self.label is not None else classes[0] if len(classes) == 1 else None
         user = PARTITION if self.federated is not None else self.user
-        declared = self.classes or (tuple(features[label].names) if label in classes else None)
+        declared = self._declared or (tuple(features[label].names) if label in classes else self.classes)
         choice = replace(self, label=label, user=user, classes=declared)
 
         drop = self.drop if isinstance(self.drop, tuple | list) else (self.drop,)

@@ -43,9 +43,9 @@ class ImageFolder(Pictures):
                 f"data: {error.filename} cannot be read as a folder ({error.strerror}). Name a folder that holds a "
                 "folder of images for each class."
             ) from error
-        classes = self.classes or tuple(sorted(found[0], key=natural_order))
+        classes = self._declared or tuple(sorted(found[0], key=natural_order))
         if strangers := [name for listing in found for name in listing if name not in classes]:
-            source = "data.classes" if self.classes else roots[0]
+            source = "data.classes" if self._declared else roots[0]
             raise UserError(f"data: there is a folder for {listed(strangers)}, which {source} lacks. Make them agree.")
 
         paths = [path for listing in found for files in listing.values() for path in files]

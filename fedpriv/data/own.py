@@ -31,7 +31,11 @@ _FEW_TESTS = 30
 class OwnData:
     validation: HeldOut = 0.0
     split: Literal["auto", "record", "position"] = "auto"  # auto holds out whole users, where the data names them
-    classes: tuple[str, ...] | None = None  # declared public, in order
+    classes: Literal["all"] | tuple[str, ...] | None = None  # declared public: these in order, or all that occur
+
+    @property
+    def _declared(self) -> tuple[str, ...]:
+        return () if self.classes is None or isinstance(self.classes, str) else self.classes
 
     def _sides(
         self, where: object, records: Stored, test: Stored | None, content: Callable[[], Hashes]
@@ -65,7 +69,7 @@ class OwnData:
         written = np.concatenate([train.y, test.y])
         distinct, position = np.unique(written, return_inverse=True)
         found = [str(label).removesuffix(".0") for label in distinct.tolist()]
-        names = sorted(found, key=natural_order) if self.classes is None else list(self.classes)
+        names = list(self._declared) or sorted(found, key=natural_order)
         _check_classes(where, found, names, len(written))
         number = {name: at for at, name in enumerate(names)}
         y, test_y = np.split(np.array([number[name] for name in found])[position], [len(train.y)])
@@ -74,7 +78,8 @@ class OwnData:
         if private:
             leak = (
                 f"data.classes: no test record has the label {listed(private)}, so the model's shape would tell of "
-                f"the training records. Under DP, declare the classes public: data.classes=[{listed(names)}]."
+                "the training records. Under DP, list the classes in data.classes, or if those that occur are no "
+                "secret, set data.classes=all."
             )
         if untrained := [names[at] for at in np.setdiff1d(test_y, y)]:
             notes = [*notes, f"No training record has the label {listed(untrained)}, which test records have."]

@@ -87,8 +87,9 @@ def test_a_label_that_only_a_private_row_has_is_flagged_until_declared(load):
     changed = [*ROWS[:at], [*ROWS[at][:-2], "rare", at], *ROWS[at + 1 :]]
     data = load(changed, **keys)
     assert load(ROWS, **keys).leak is None
-    assert "data.classes=[no, rare, yes]" in data.leak
+    assert "no test record has the label rare" in data.leak
     assert data.space.class_names == ()
+    assert load(changed, **keys, classes="all").leak is None
     keys["classes"] = ("no", "rare", "yes")
     assert_neighbors(load(ROWS, **keys), load(changed, **keys), 1, 1)
 

@@ -104,6 +104,23 @@ def test_a_file_with_no_header_goes_by_numbers_or_given_names(load):
         load(BODY)
 
 
+def test_a_first_row_with_a_fault_is_not_taken_for_a_header(load):
+    data = load("P001,Köln,-,none,2020-01-01,basic,no\n" + BODY, label=6, user=0)
+    assert len(data.train) + len(data.test) == 201
+    with pytest.raises(UserError, match="line 1: column 2"):
+        load("P001,Köln,thirty,5,2020-01-01,basic,no\n" + BODY, label=6, user=0)
+
+
+def test_a_number_names_a_column_before_it_counts_one(load):
+    data = load(FRAME.set_axis(range(7), axis=1).to_csv(), label=6, user=0, drop="unnamed 0")
+    assert_same_records(data, load(CLEAN))
+
+
+def test_a_code_for_missing_matches_in_any_spelling(load):
+    coded, blank = (with_line(f"P001,Köln,{age},5,2020-01-01,basic,no") for age in ("-999.0", ""))
+    assert_same_records(load(coded, missing=("-999",)), load(blank))
+
+
 def test_other_formats_read_as_the_clean_file(load, tmp_path):
     clean = load(CLEAN, split="record")
     FRAME.astype({"city": "category", "joined": "M8[s]"})[::-1].to_parquet(tmp_path / "t.parquet")

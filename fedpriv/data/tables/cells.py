@@ -47,12 +47,16 @@ class Conventions:
         else:
             comma = self.decimal == "comma" if self.decimal else _has_decimal_comma(grid, columns, marks, used)
         read = []
+        codes = pd.to_numeric(np.array(self.missing, object), errors="coerce")  # so that -999 matches -999.0
         for each, (with_point, with_comma) in zip(columns, marks, strict=True):
             number, numeric = _numbers(each.texts, with_comma if comma else with_point, comma), with_point | with_comma
             if not numeric.all():
                 is_date, days = self._days(grid.where, each, each.name in used)
                 number, numeric = np.where(is_date, days, number), numeric | is_date
-            read.append(replace(each, number=np.where(each.absent, np.nan, number), numeric=numeric & ~each.absent))
+            absent = each.absent | np.isin(number, codes)
+            read.append(
+                replace(each, absent=absent, number=np.where(absent, np.nan, number), numeric=numeric & ~absent)
+            )
         return read
 
     def _days(self, where: str, column: "Cells", is_used: bool) -> tuple[Mask, NDArray[np.float64]]:
@@ -126,8 +130,8 @@ def _key(text: str, number: float) -> str:
     return repr(number + 0.0).removesuffix(".0") if abs(number) < 2**53 else fold(text)
 
 
-def _distinct(name: str, column: pa.ChunkedArray, missing: Sequence[str]) -> Cells:
-    encoded = column.combine_chunks().dictionary_encode()
+def _distinct(name: str, column: pa.Array, missing: Sequence[str]) -> Cells:
+    encoded = column.dictionary_encode()
     texts = encoded.dictionary
     untidy = _matches(texts, r"[^!-~ ]|^ | $|  ")
     if untidy.any():

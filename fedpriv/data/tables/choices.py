@@ -20,7 +20,7 @@ from fedpriv.data.tables.files import Format, of_frame
 from fedpriv.data.tables.layout import Grid, Heading
 from fedpriv.data.tables.roles import are_classes, groups_of, labeled_rows, users_of
 from fedpriv.data.tables.spelling import fold
-from fedpriv.data.tables.table import ColumnName, Table, choices_of, find, names_of
+from fedpriv.data.tables.table import UNNAMED, ColumnName, Table, choices_of, find, names_of
 from fedpriv.errors import UserError
 from fedpriv.space import Column, Space
 
@@ -43,14 +43,14 @@ class Tabular(OwnData, Conventions):
     group: ColumnName | None = None  # by which accuracy is broken down; it stays a feature unless dropped
     drop: ColumnName | tuple[ColumnName, ...] = ()
     task: Literal["auto", "classification", "regression"] = "auto"
-    columns: dict[str, Declaration] = field(default_factory=dict, hash=False)  # declared public
+    columns: dict[ColumnName, Declaration] = field(default_factory=dict, hash=False)  # declared public
 
     def _from_grids(self, grids: Sequence[Grid]) -> Dataset:
         """From the training table, and maybe a test table."""
         roles = self._roles(grids[0])
         notes = [note for grid in grids for note in (_how_read(grid), *grid.notes)]
         table, content = self._joined(grids, roles)
-        kept = labeled_rows(table, roles.label, self.classes or (), notes)
+        kept = labeled_rows(table, roles.label, self._declared, notes)
         table, content, where = table.take(kept), content[kept], grids[0].where
 
         # Rows are split before anything is known of the columns, since only the test rows may tell.
@@ -130,7 +130,7 @@ class Tabular(OwnData, Conventions):
             task, other = ("regression", "classification")[:: 1 if is_regression else -1]
             notes.append(f"The label holds numbers, and is taken for {task}. data.task={other} changes that.")
         if not is_regression:
-            return spelled(cells, public, self.classes or (), notes).astype(str)[cells.codes]
+            return spelled(cells, public, self._declared, notes).astype(str)[cells.codes]
         values = table.numbers(roles.label)
         if np.isnan(values).any():
             row = int(np.isnan(values).argmax())
@@ -177,7 +177,8 @@ class Frame(Tabular):
 
 def _is_padding(name: str, column: Any) -> bool:
     """Nameless and empty, as a separator at the end of each line makes."""
-    return name.isdecimal() and all(not text.strip() for text in column[:100].to_pylist()) and len(column.unique()) < 3
+    is_nameless = name.removeprefix(UNNAMED).isdecimal()
+    return is_nameless and not any(text.strip() for text in column.unique()[:10].to_pylist())
 
 
 def _as_in(train: Grid, test: Grid, used: Sequence[str]) -> list[str]:

@@ -45,6 +45,7 @@ class Format:
     def _delimited(self, path: Path, content: bytes, heading: Heading) -> Grid:
         text, encoding = decode(path, content, self.encoding)
         separator = self.separator or _sniff(text)
+        check_cells(path, content.count(_SEPARATORS[separator].encode()))  # a quick estimate, before any is parsed
         text.seek(0)
         reader = csv.reader(text, delimiter=_SEPARATORS[separator], skipinitialspace=True, strict=True)
 
@@ -119,7 +120,7 @@ def _of_arrays(where: str, kind: str, names: list[str], columns: list[pa.Array])
                 f"{where}: column {name} holds {column.type}, and a cell must be one number, text or date. Leave the "
                 "column out, or spread it over several."
             ) from error
-        texts.append(text if isinstance(text, pa.ChunkedArray) else pa.chunked_array([text]))
+        texts.append(text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text)
     return Grid(where, kind, names, texts, np.arange(1, len(texts[0]) + 1), separator=None)
 
 

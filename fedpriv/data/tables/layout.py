@@ -12,14 +12,14 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from fedpriv.data.prepare import listed
-from fedpriv.data.tables.spelling import MISSING, fold, is_number, tidy
+from fedpriv.data.tables.spelling import MISSING, NO_NUMBER, fold, is_number, tidy
 from fedpriv.errors import UserError
 
 Row = tuple[int, list[str]]  # its line in the file, and its cells
 
 CELL_LIMIT = 10**8
 _HEAD = 60
-_CELLS_AT_ONCE = 50_000
+_CELLS_AT_ONCE = 10_000
 _SUMMARY = re.compile(r"(grand )?totals?|sum|summe|gesamt", re.IGNORECASE)
 
 
@@ -37,7 +37,7 @@ class Grid:
     where: str
     kind: str
     names: list[str] | None  # None where there is no header
-    columns: list[pa.ChunkedArray]  # of text
+    columns: list[pa.Array]  # of text
     lines: NDArray[np.int64]
     separator: str | None  # None for a source that stores numbers as numbers
     notes: tuple[str, ...] = ()
@@ -61,7 +61,7 @@ def arrange(where: str, kind: str, rows: Iterator[Row], heading: Heading, separa
     used = max((_length(cells) for _, cells in head[start:] if len(cells) == width), default=width)
     names = [tidy(cell) for cell in _fitted(where, head[start], used, width)] if has_header else None
     columns, lines, footer = _columns(where, chain(body, rows), used, width)
-    if names is None and heading.names is not None:
+    if heading.names is not None:
         names = list(heading.names)
         if not used <= len(names) <= width:
             raise UserError(f"data.names: {len(names)} names for the {used} columns of {where}. Give one for each.")
@@ -96,7 +96,7 @@ def _is_remark(cells: list[str], width: int) -> bool:
 
 
 def _looks_like_names(first: list[str], below: list[list[str]]) -> bool:
-    """Words above a column of numbers; or pandas' 0, 1, 2; or, with no numbers to go by, words that never recur."""
+    """Words above the columns of numbers; or pandas' 0, 1, 2; or, with no numbers to go by, words that never recur."""
     cells = [tidy(cell) for cell in first[: _length(first)]]
     numbered = [cell.removesuffix(".0") for cell in cells if cell]
     if len(numbered) > 2 and numbered == [str(at) for at in range(len(numbered))]:
@@ -105,15 +105,16 @@ def _looks_like_names(first: list[str], below: list[list[str]]) -> bool:
     pairs = list(zip(cells, columns, strict=True))
     above_numbers = [cell for cell, column in pairs if 2 * sum(map(is_number, column)) > len(column)]
     if above_numbers:
-        return any(not is_number(cell) and cell not in ("", *MISSING) for cell in above_numbers)
+        said = [cell for cell in above_numbers if cell not in ("", *MISSING) and cell.lower() not in NO_NUMBER]
+        return 2 * sum(map(is_number, said)) < len(said)
     return not any(cell in column for cell, column in pairs)
 
 
 def _columns(
     where: str, rows: Iterator[Row], used: int, width: int
-) -> tuple[list[pa.ChunkedArray], NDArray[np.int64], list[int]]:
+) -> tuple[list[pa.Array], NDArray[np.int64], list[int]]:
     """The columns, each row's line, and the lines left out at the end. Python holds few of the cells at a time."""
-    pieces: list[list[pa.Array]] = []
+    pieces: list[pa.Array] = []
     lines: list[NDArray[np.int64]] = []
     footer: list[int] = []
     count, step = 0, max(_HEAD, _CELLS_AT_ONCE // width)
@@ -126,10 +127,12 @@ def _columns(
                 footer.insert(0, batch.pop()[0])
         check_cells(where, (count := count + len(batch)) * width)
         cells = [row[1] if len(row[1]) == width else _fitted(where, row, used, width) for row in batch]
-        pieces.append([pa.array(column, pa.large_string()) for column in zip(*cells, strict=True)])
+        pieces.append(pa.array(list(chain.from_iterable(cells)), pa.large_string()))
         lines.append(np.array([line for line, _ in batch]))
         batch = following
-    return [pa.chunked_array(column) for column in zip(*pieces, strict=True)], np.concatenate(lines), footer
+    by_row = pa.concat_arrays(pieces)
+    pieces.clear()
+    return [by_row.take(np.arange(at, len(by_row), width)) for at in range(width)], np.concatenate(lines), footer
 
 
 def _is_footer(cells: list[str], above: list[Row], width: int) -> bool:

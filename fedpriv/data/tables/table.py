@@ -15,6 +15,7 @@ from fedpriv.data.tables.layout import Grid
 from fedpriv.data.tables.spelling import NO_NUMBER, fold, tidy
 from fedpriv.errors import UserError
 
+UNNAMED = "unnamed "
 ColumnName = int | str  # a number counts from 0
 
 
@@ -53,8 +54,9 @@ def says_no_number(cells: Cells) -> NDArray[np.bool_]:
 
 
 def names_of(grid: Grid) -> list[str]:
-    """A column with no name goes by its number."""
-    names = [tidy(name) or str(at) for at, name in enumerate(grid.names or [""] * len(grid.columns))]
+    """With no header, a column's name is its number."""
+    given = grid.names or map(str, range(len(grid.columns)))
+    names = [tidy(name) or f"{UNNAMED}{at}" for at, name in enumerate(given)]
     if twice := [name for name, count in Counter(names).items() if count > 1]:
         raise UserError(
             f"{grid.where}: several columns are named {listed(twice)}. Rename them, or if the file has no header, set "
@@ -64,16 +66,15 @@ def names_of(grid: Grid) -> list[str]:
 
 
 def find(key: str, wanted: ColumnName, names: Sequence[str], grid: Grid) -> str:
-    """The column that a key names, in any letter case or by its number."""
-    if isinstance(wanted, str):
-        if tidy(wanted) in names:
-            return tidy(wanted)
-        if len(alike := [name for name in names if fold(name) == fold(wanted)]) == 1:
-            return alike[0]
-    is_position = isinstance(wanted, int) or wanted.removeprefix("-").isdecimal()
-    if is_position and -len(names) <= int(wanted) < len(names):
-        return names[int(wanted)]
-    close = get_close_matches(str(wanted), names, 1, cutoff=0.75)
+    """The column that a key names, in any letter case, or else by its number."""
+    text = tidy(str(wanted))
+    if text in names:
+        return text
+    if len(alike := [name for name in names if fold(name) == fold(text)]) == 1:
+        return alike[0]
+    if text.removeprefix("-").isdecimal() and -len(names) <= int(text) < len(names):
+        return names[int(text)]
+    close = get_close_matches(text, names, 1, cutoff=0.75)
     hint = f"Did you mean {close[0]}?" if close else choices_of(names, grid)
     raise UserError(f"{key}: {grid.where} has no column {wanted}. {hint}")
 
