@@ -21,6 +21,7 @@ from fedpriv.rng import Key
 
 Way = Literal["auto", "loop", "vectorized", "batched", "factored"]
 
+_TRIAL_GROUPS = 5  # enough to be vectorized
 _AGREEMENT = 1e-3
 _FACTOR_LIMIT = 4  # factors pay until they are this many times the size of their layer
 
@@ -60,10 +61,10 @@ def _vectorized(model: nn.Module, example: Tensor, loss: Loss, why: str) -> Engi
 
 def _compare(mapped: Mapped, model: nn.Module, example: Tensor) -> None:
     """Some of torch's batching rules are faulty, so try them against the loop, on random records."""
-    key, layout, shape = Key.from_seed(0), Layout.of(model), (8, *example.shape[1:])
+    key, layout, shape = Key.from_seed(0), Layout.of(model), (_TRIAL_GROUPS * 3, *example.shape[1:])
     x = key.normal(*shape).to(example.device)
     x = x.to(example.dtype) if example.is_floating_point() else (x > 0).to(example.dtype)
-    groups = [Group([rows], key.child("group", int(rows[0]))) for rows in np.arange(8).reshape(2, 4)]
+    groups = [Group([rows], key.child("group", int(rows[0]))) for rows in np.arange(len(x)).reshape(_TRIAL_GROUPS, 3)]
 
     def loss(outputs: Tensor, labels: Tensor) -> Tensor:
         return outputs.cumsum(1).sin().sum(1)

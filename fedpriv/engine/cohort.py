@@ -22,6 +22,7 @@ from fedpriv.models.loss import Loss
 
 _PASS_FLOATS = 16_000_000  # what one pass may hold; more would leave the processor's cache too often
 _PASS_RECORDS = 3000  # enough for products to run at full speed
+_FEW_RECORDS = 128  # to reach so many, a large model's pass may hold three times as much
 _STATE_FLOATS = 10_000_000  # what a chunk's updates may hold
 _STEP_PRODUCTS = 30_000_000  # Python's share of a step takes as long as a pass of this many multiplications
 _GHOST_LIMIT = 0.5  # a record's gradient stays factored while its factors are at most this large beside it
@@ -63,7 +64,8 @@ class Cohort:
     def records_in_pass(self, rule: Rule) -> int:
         cost = self.program.cost
         floats = cost.activations + (0 if rule.record_clip is None else cost.own_gradient)
-        return max(1, min(_PASS_RECORDS, _PASS_FLOATS // floats))
+        enough = min(_FEW_RECORDS, 3 * _PASS_FLOATS // floats)
+        return max(1, enough, min(_PASS_RECORDS, _PASS_FLOATS // floats))
 
     def factored_rank(self, name: str, records: int, one_pass: bool) -> int | None:
         """The rank of a parameter's factors after this many records, or None if it is better kept in full."""
@@ -175,7 +177,8 @@ class _Chunk:
         # With one set of weights and a gradient for each record, the groups need not be told apart.
         alike = clip is not None and all(len(each.values) == 1 and each.minus is None for each in weights.values())
         sizes = np.clip(step.sizes - columns.start, 0, width)
-        state = Pass(*((1, rows.size) if alike else rows.shape), sizes, clip is not None, weights, lambda: self._draws)
+        stacks, records = (1, rows.size) if alike else (groups, width)
+        state = Pass(stacks, records, sizes, clip is not None, weights, lambda: self._draws)
         real = torch.as_tensor(state.real, device=device)
         rates = torch.as_tensor(state.real * (self._rule.lr / step.divisors[:, None]), device=device)
         scales = rates.to(self._losses.dtype).flatten() if clip is None else self._losses.new_ones(rows.size)

@@ -15,6 +15,8 @@ Form = Literal["records", "images", "either"]
 
 def convert(x: Tensor, groups: int, form: Form) -> Tensor:
     """From the other form to this one."""
+    if not x.requires_grad:
+        return (_as_images if form == "images" else _as_records)(x, groups)
     converted: Tensor = _Convert.apply(x, groups, form)  # type: ignore[no-untyped-call]
     return converted
 

@@ -19,7 +19,7 @@ from fedpriv.engine.forms import Form
 from fedpriv.engine.gradients import Built, Gradients, Outer, linear
 from fedpriv.engine.schedule import Integers
 
-_NUMPY_TANH = 8000  # on fewer values, the detour costs more than it saves
+_NUMPY_TANH = 16_000  # on fewer values, the detour costs more than it saves
 
 
 def stored(parameter: Tensor, leading: int = 0) -> Tensor:
@@ -210,16 +210,22 @@ class Multiplied:
 
 def tanh(x: Tensor) -> Tensor:
     is_worth_it = x.is_cpu and x.dtype == torch.float32 and x.numel() >= _NUMPY_TANH
-    return _NumpyTanh.apply(x) if is_worth_it else x.tanh()  # type: ignore[no-untyped-call]
+    if not is_worth_it:
+        return x.tanh()
+    return _NumpyTanh.apply(x) if x.requires_grad else _numpy_tanh(x)  # type: ignore[no-untyped-call]
+
+
+def _numpy_tanh(x: Tensor) -> Tensor:
+    """On one thread it takes less than a third of the time of torch's on two."""
+    out = torch.empty_like(x)
+    np.tanh(x.detach().numpy(), out=out.numpy())
+    return out
 
 
 class _NumpyTanh(torch.autograd.Function):
-    """NumPy's tanh, which on one thread takes less than a third of the time of torch's on two."""
-
     @staticmethod
     def forward(context: Any, x: Tensor) -> Tensor:
-        out = torch.empty_like(x)
-        np.tanh(x.detach().numpy(), out=out.numpy())
+        out = _numpy_tanh(x)
         context.save_for_backward(out)
         return out
 

@@ -5,7 +5,7 @@ nothing has to be known about what the module does with a batch.
 """
 
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 import numpy as np
@@ -23,6 +23,7 @@ from fedpriv.engine.training_mode import TrainingMode
 from fedpriv.engine.vocabulary import UntraceableError
 from fedpriv.rng import Key
 
+_FEWEST_RECURRENT = 5  # unrolling costs as much Python for a few owners as for many
 _TRIAL_SIZES = (1, 3, 2)
 _PRODUCTS_PER_ACTIVATION = 50  # a guess, which only decides how much padding is worth one more step
 
@@ -36,22 +37,28 @@ class Mapped:
     def __init__(self, model: nn.Module, example: Tensor) -> None:
         self._model, self.record_shape = model, tuple(example.shape[1:])
         self.ranks: Mapping[str, int] = {}
-        layout = Layout.of(model)
+        layout, self._fewest = Layout.of(model), 2  # fewer owners run one by one, in torch's fused kernels
         weights = {name: Weight(stored(model.get_parameter(name).detach())[None]) for name in layout.shapes}
         with pure(model, may_keep_tensors=False):
             held = [self._try(weights, example[:1], records) for records in _TRIAL_SIZES]
+        if any(isinstance(layer, nn.RNNBase) for layer in model.modules()):
+            self._fewest = _FEWEST_RECURRENT
         activations = max(1, (held[1] - held[2]) // 2)
         self.cost = Cost(activations, 2 * layout.size, _PRODUCTS_PER_ACTIVATION * activations)
 
     def _try(self, weights: Mapping[str, Weight], record: Tensor, records: int) -> int:
         """How many numbers a pass of two groups holds for its backward pass."""
         held = []
+
+        def count(tensor: Tensor) -> Tensor:
+            held.append(tensor.numel())
+            return tensor.detach()
+
         draws = [Draws(Key.from_seed(0)) for _ in range(2)]
         state = Pass(2, records, np.full(2, records), False, weights, lambda: draws)
         x = record.expand(2 * records, *record.shape[1:]).clone()
-        count = torch.autograd.graph.saved_tensors_hooks(lambda t: (held.append(t.numel()), t.detach())[1], lambda t: t)
         try:
-            with warnings.catch_warnings(), count:
+            with warnings.catch_warnings(), torch.autograd.graph.saved_tensors_hooks(count, lambda same: same):
                 warnings.filterwarnings("error", "There is a performance drop")  # torch would loop, and say so
                 self.differentiate(state, x, lambda outputs, rows: outputs.sum(1), torch.ones(len(x), device=x.device))
         except Exception as error:  # the module is the user's, and may fail in any way
@@ -71,7 +78,7 @@ class Mapped:
             rows = torch.as_tensor((members[:, None] * width + np.arange(size)).ravel(), device=x.device)
             weights = {name: _leaves(weight.values, groups) for name, weight in state.weights.items()}
             with torch.enable_grad():
-                each = loss(self._outputs(weights, x[rows], [state.draws()[group] for group in groups]), rows)
+                each = loss(self._outputs(weights, x[rows], [state.draws()[group] for group in groups.tolist()]), rows)
                 parts = torch.autograd.grad(each, list(weights.values()), scales[rows], materialize_grads=True)
             losses[rows] = each.detach().to(losses)
             for name, part in zip(weights, parts, strict=True):
@@ -85,15 +92,19 @@ class Mapped:
         return losses, {name: Built(rows) for name, rows in found.items()}
 
     def _outputs(self, weights: dict[str, Tensor], x: Tensor, draws: Sequence[Draws]) -> Tensor:
+        vectorized = len(draws) >= self._fewest
+
         def forward(own: dict[str, Tensor], batch: Tensor, owner: Tensor) -> Tensor:
-            with TrainingMode(partial(_kept, draws, owner), vectorized=True):
+            kept = partial(_kept, draws, owner) if vectorized else partial(_kept, [draws[int(owner)]], owner * 0)
+            with TrainingMode(kept, vectorized):
                 out: Tensor = torch.func.functional_call(self._model, own, (batch,))
             return out
 
-        mapped: Callable[..., Tensor] = torch.vmap(forward)
-        return mapped(weights, x.unflatten(0, (len(draws), -1)), torch.arange(len(draws), device=x.device)).flatten(
-            0, 1
-        )
+        batches, owners = x.unflatten(0, (len(draws), -1)), torch.arange(len(draws), device=x.device)
+        if vectorized:
+            return torch.flatten(torch.vmap(forward)(weights, batches, owners), 0, 1)
+        rows = [dict(zip(weights, row, strict=True)) for row in zip(*map(torch.unbind, weights.values()), strict=True)]
+        return torch.cat(list(map(forward, rows, batches, owners)))
 
 
 def _leaves(values: Tensor, groups: Integers) -> Tensor:

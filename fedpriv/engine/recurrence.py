@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from fedpriv.engine import cells
 from fedpriv.engine.attention import Drop
-from fedpriv.engine.layers import tanh
 
 
 def layers(kernel: Callable[..., Any], drop: Drop, vectorized: bool, x: Tensor, start: Any, *args: Any) -> Any:
@@ -48,68 +48,26 @@ def _vectorized(x: Tensor, state: list[Tensor], weights: Sequence[Tensor]) -> An
     # With the bias as one more column, the largest tensor here is written once and its gradient read once.
     weight = torch.cat([input_weight, input_bias[:, None]], 1)
     gates = functional.linear(functional.pad(x.transpose(0, 1), (0, 1), value=1.0), weight)
-    return _Unrolled.apply(gates, hidden_weight, hidden_bias, *state)  # type: ignore[no-untyped-call]
+    cell, rest = (cells.lstm, state) if len(state) == 2 else (cells.gru, [hidden_bias, *state])
+    return _Unrolled.apply(cell, gates, hidden_weight, *rest)  # type: ignore[no-untyped-call]
 
 
 class _Unrolled(torch.autograd.Function):
     """Only a door out of `torch.vmap`, behind which the owners are an ordinary first dimension."""
 
     @staticmethod
-    def forward(*tensors: Tensor) -> Any:
-        return tuple(out[0] for out in _unroll(*(each[None] for each in tensors)))
+    def forward(cell: Callable[..., Any], *tensors: Tensor) -> Any:
+        return tuple(out[0] for out in cell(*(each[None] for each in tensors)))
 
     @staticmethod
     def setup_context(context: Any, inputs: Any, output: Any) -> None:
         pass
 
     @staticmethod
-    def vmap(info: Any, dims: Sequence[int | None], *tensors: Tensor) -> Any:
+    def vmap(info: Any, dims: Sequence[int | None], cell: Callable[..., Any], *tensors: Tensor) -> Any:
         stacked = (
             each.expand(info.batch_size, *each.shape) if dim is None else each.movedim(dim, 0)
-            for each, dim in zip(tensors, dims, strict=True)
+            for each, dim in zip(tensors, dims[1:], strict=True)
         )
-        outs = _unroll(*stacked)
+        outs = cell(*stacked)
         return outs, (0,) * len(outs)
-
-
-def _unroll(gates: Tensor, weight: Tensor, bias: Tensor, hidden: Tensor, cell: Tensor | None = None) -> Any:
-    """`gates` are the inputs' share, of shape (owners, time, records, gates). A GRU has no cell."""
-    history: list[Tensor] = []
-    offsets = gates if cell is not None else bias[:, None, None].expand_as(gates)
-    offsets = _WeightGradient.apply(offsets, weight, history)  # type: ignore[no-untyped-call]
-    matrix = weight.detach().mT
-    if not matrix.stride(0):  # one for all owners
-        matrix = matrix[0]
-    outs = []
-    for given, offset in zip(gates.unbind(1), offsets.unbind(1), strict=True):
-        history.append(hidden.detach())
-        summed = offset + hidden @ matrix
-        if cell is None:
-            (reset, update, new), (own_reset, own_update, own_new) = given.chunk(3, 2), summed.chunk(3, 2)
-            new = tanh(torch.addcmul(new, (reset + own_reset).sigmoid(), own_new))
-            hidden = torch.lerp(new, hidden, (update + own_update).sigmoid())
-        else:
-            enter, forget, new, leave = summed.chunk(4, 2)
-            cell = torch.addcmul(forget.sigmoid() * cell, enter.sigmoid(), tanh(new))
-            hidden = leave.sigmoid() * tanh(cell)
-        outs.append(hidden)
-    return torch.stack(outs, 2), hidden, *(() if cell is None else (cell,))
-
-
-class _WeightGradient(torch.autograd.Function):
-    """Passes on what is added to each step's product, and from its gradient finds the weight's in one product.
-
-    Autograd alone would write a weight-sized gradient for each step.
-    """
-
-    @staticmethod
-    def forward(context: Any, offsets: Tensor, weight: Tensor, history: list[Tensor]) -> Tensor:
-        context.history = history
-        return offsets.view_as(offsets)
-
-    @staticmethod
-    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, Tensor | None, None]:
-        (gradient,) = gradients
-        if not context.needs_input_grad[1]:
-            return gradient, None, None
-        return gradient, gradient.flatten(1, 2).mT @ torch.cat(context.history, 1), None

@@ -33,8 +33,8 @@ class TrainingMode(TorchFunctionMode):
         if func is functional.batch_norm and kwargs["training"] and args[0].numel() == args[0].shape[1]:
             affine = kwargs["weight"], kwargs["bias"]  # torch's own check would refuse a batch of one record
             return torch.batch_norm(args[0], *affine, None, None, True, 0, kwargs["eps"], False)
-        if func is functional.embedding and self._vectorized:
-            return _embedding(*args, **kwargs)
+        if func is functional.embedding:
+            return (_embedding if self._vectorized else func)(*args, **kwargs | {"sparse": False})
         if func in _REWRITTEN:
             drop = partial(self._dropout, functional.dropout, training=True, inplace=False)
             if (out := _REWRITTEN[func](drop, self._vectorized, *args, **kwargs)) is not None:
@@ -52,7 +52,7 @@ class TrainingMode(TorchFunctionMode):
 
 def _embedding(tokens: Tensor, weight: Tensor, padding_idx: int | None, **options: Any) -> Tensor:
     """Under `torch.vmap`, torch itself honors `padding_idx` for the first owner only."""
-    out = functional.embedding(tokens, weight, **options | {"sparse": False})
+    out = functional.embedding(tokens, weight, **options)
     return out if padding_idx is None else out.detach().where(tokens[..., None] == padding_idx % len(weight), out)
 
 

@@ -9,12 +9,17 @@ from torch import nn
 from torch.nn import functional as F
 from torch.testing import assert_close
 
-from fedpriv.engine import Layout, Rule, cohort, engine_for, training_mode
+from fedpriv.engine import Layout, Rule, cohort, engine_for, mapped, training_mode
 from fedpriv.models import Lstm
 from fedpriv.rng import Key
 from fedpriv.space import Space
 
 TOKENS = Space((5,), 7, vocabulary=7)
+
+
+@pytest.fixture(autouse=True)
+def few_owners_are_vectorized(monkeypatch):
+    monkeypatch.setattr(mapped, "_FEWEST_RECURRENT", 2)
 
 
 def reader(read, **parts):
@@ -122,7 +127,7 @@ def test_it_equals_the_loop(build):
 @pytest.mark.parametrize(("way", "rate"), [("auto", 0), ("loop", 1e-9)])  # that rate drops nothing, but is rewritten
 def test_rewritten_layers_have_the_gradient_of_torchs_own(build, way, rate):
     model, x, y = case(build, rate)
-    found = run(way, model, x, y, groups_of([range(12)]), Rule(1.0))
+    found = run(way, model, x, y, groups_of([range(12)], [range(12)]), Rule(1.0))
     trainable = [each for each in model.parameters() if each.requires_grad]
     with Key.from_seed(0).as_torch_default():
         parts = torch.autograd.grad(F.cross_entropy(model(x), y), trainable, materialize_grads=True)
@@ -150,7 +155,8 @@ def test_a_broken_record_reaches_no_other_group(clip):
     assert_close(found.full[1:], expected.full[1:])
 
 
-def test_each_group_may_start_from_its_own_weights():
+def test_a_few_groups_run_one_by_one_from_their_own_weights(monkeypatch):
+    monkeypatch.setattr(mapped, "_FEWEST_RECURRENT", 4)
     model, x, y = case(gru, 0.2)
     layout, groups = Layout.of(model), groups_of([[0, 1], [2]], [[3, 4, 5]])
     starts = layout.read(model) + 0.1 * Key.from_seed(1).normal(2, layout.size)
