@@ -13,7 +13,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fedpriv import HonestClient, HonestServer, NoPrivacy, RunError
+from fedpriv import FedSgd, HonestClient, HonestServer, NoPrivacy, RunError, UserError
 from fedpriv.cli.overrides import parse
 from fedpriv.data import DataChoice, Dataset
 from fedpriv.experiment.config import Config
@@ -42,20 +42,25 @@ def climb(quality: Callable[[Point], float], moves: list[Point]) -> dict[Point, 
 
 def tune(config: Config, dataset: Dataset) -> str:
     clips = not isinstance(config.privacy, NoPrivacy)
+    scale = 2.0 ** round(math.log2(type(config.algorithm).lr / FedSgd.lr))  # an implicit step is far longer
 
     def quality(point: Point) -> float:
         step, clip = (2.0**exponent for exponent in point)
         privacy = replace(config.privacy, clip=clip) if clips else config.privacy
-        trial = replace(config, algorithm=replace(config.algorithm, lr=step / clip), privacy=privacy)
+        trial = replace(config, algorithm=replace(config.algorithm, lr=scale * step / clip), privacy=privacy)
         try:
             found = train(set_up(World(trial, dataset)), lambda line: None)[1].quality
         except RunError:
+            return -math.inf
+        except UserError as error:
+            if not str(error).startswith("algorithm.lr"):
+                raise
             return -math.inf
         return -math.inf if math.isnan(found) else found
 
     tried = climb(quality, [(-1, 0), (1, 0), (0, 2), (0, -2)] if clips else [(-1, 0), (1, 0)])
     step, clip = best = max(tried, key=tried.get)
-    return f"algorithm.lr: {2.0 ** (step - clip)}{f', privacy.clip: {2.0**clip}' * clips}  # {tried[best]:.3f}"
+    return f"algorithm.lr: {scale * 2.0 ** (step - clip)}{f', privacy.clip: {2.0**clip}' * clips}  # {tried[best]:.3f}"
 
 
 def validation_set(data: DataChoice) -> Dataset:

@@ -29,6 +29,7 @@ from .experiment.personal import Personal
 from .experiment.replay import attack
 from .features import Backbone, NoFeatures, Scattering
 from .federation.algorithms import FedAvg, FedSgd
+from .federation.convex import ObjectivePerturbation, OutputPerturbation
 from .federation.dssgd import Dssgd
 from .models import CifarCnn, Cnn, Custom, DssgdCnn, LeNet, Linear, Lstm, Mlp, ResNet
 from .models.tanh import TanhCnn
@@ -78,6 +79,8 @@ __all__ = [
     "NoFeatures",
     "NoPrivacy",
     "Npz",
+    "ObjectivePerturbation",
+    "OutputPerturbation",
     "PassiveMembership",
     "Personal",
     "PropertyInference",
