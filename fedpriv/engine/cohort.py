@@ -23,6 +23,7 @@ from fedpriv.models.loss import Loss
 _PASS_FLOATS = 16_000_000  # what one pass may hold; more would leave the processor's cache too often
 _PASS_RECORDS = 3000  # enough for products to run at full speed
 _FEW_RECORDS = 128  # to reach so many, a large model's pass may hold three times as much
+_GATHERED_FLOATS = 4_500_000  # a pass reads its records several times, so they should stay in the cache
 _STATE_FLOATS = 10_000_000  # what a chunk's updates may hold
 _STEP_PRODUCTS = 30_000_000  # Python's share of a step takes as long as a pass of this many multiplications
 _GHOST_LIMIT = 0.5  # a record's gradient stays factored while its factors are at most this large beside it
@@ -65,7 +66,8 @@ class Cohort:
         cost = self.program.cost
         floats = cost.activations + (0 if rule.record_clip is None else cost.own_gradient)
         enough = min(_FEW_RECORDS, 3 * _PASS_FLOATS // floats)
-        return max(1, enough, min(_PASS_RECORDS, _PASS_FLOATS // floats))
+        gathered = _GATHERED_FLOATS // int(np.prod(self.program.record_shape))
+        return max(1, enough, min(_PASS_RECORDS, gathered, _PASS_FLOATS // floats))
 
     def factored_rank(self, name: str, records: int, one_pass: bool) -> int | None:
         """The rank of a parameter's factors after this many records, or None if it is better kept in full."""
