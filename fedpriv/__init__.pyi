@@ -16,7 +16,25 @@ from .behaviors.membership_server import MembershipServer
 from .behaviors.observers import KnownMembers, LabelOnly, Lira, LossThreshold, Membership, Rmia, Shadow, WhiteBox
 from .behaviors.properties import PropertyInference
 from .behaviors.prototypes import ClassInversion, Gan
-from .data import Dirichlet, FashionMnist, Iid, Mnist, Mnist5k, Natural, Npz, Shards
+from .data import (
+    Cifar10,
+    Cifar100,
+    Csv,
+    Dirichlet,
+    FashionMnist,
+    FlowerData,
+    FlowerPartition,
+    Frame,
+    Iid,
+    ImageFolder,
+    Mnist,
+    Mnist5k,
+    Natural,
+    Npz,
+    Shards,
+    Text,
+    TorchData,
+)
 from .data.alike import AlikeDigits
 from .data.diabetes import Diabetes
 from .data.rare import RareClass
@@ -43,9 +61,12 @@ __all__ = [
     "Backbone",
     "Canaries",
     "Central",
+    "Cifar10",
+    "Cifar100",
     "CifarCnn",
     "ClassInversion",
     "Cnn",
+    "Csv",
     "Custom",
     "Diabetes",
     "Dirichlet",
@@ -55,11 +76,15 @@ __all__ = [
     "FashionMnist",
     "FedAvg",
     "FedSgd",
+    "FlowerData",
+    "FlowerPartition",
+    "Frame",
     "Gan",
     "GradientAscent",
     "HonestClient",
     "HonestServer",
     "Iid",
+    "ImageFolder",
     "Imprint",
     "Inversion",
     "KnownMembers",
@@ -96,8 +121,10 @@ __all__ = [
     "Shards",
     "SparseVector",
     "TanhCnn",
+    "Text",
     "Thief",
     "TopK",
+    "TorchData",
     "TrapWeights",
     "UserError",
     "Vigilant",

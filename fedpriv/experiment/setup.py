@@ -172,6 +172,10 @@ def _check_units(world: World, unit: Unit) -> None:
             "partition: the data names its users, and user-level DP protects a client, over which iid would scatter "
             "them. Use partition=natural, or say partition=iid to take the simulated clients as the users."
         )
+    if world.dataset.leak is not None:
+        raise UserError(world.dataset.leak)
+    if world.dataset.space.is_regression or world.dataset.space.class_names:  # named classes are public ones
+        return
     labels = train.y.numpy()[holdings.rows]
     holders = np.repeat(np.arange(holdings.clients), holdings.sizes) if unit == "user" else holdings.rows
     for label in np.setdiff1d(labels, world.dataset.test.y.numpy()):

@@ -13,7 +13,8 @@ def folder(tmp_path_factory):
     """A run that read its updates live and recorded them too, beside its data."""
     folder, generator = tmp_path_factory.mktemp("replay"), np.random.default_rng(0)
     for name in ("data", "other"):
-        np.savez(folder / name, x=generator.integers(256, size=(50, 8, 8), dtype=np.uint8), y=np.arange(50) % 5)
+        x, y = generator.integers(256, size=(50, 8, 8), dtype=np.uint8), np.arange(50) % 5
+        np.savez(folder / name, x_train=x[:40], y_train=y[:40], x_test=x[40:], y_test=y[40:])
     fedpriv.run(
         data=fedpriv.Npz(path=str(folder / "data.npz")),
         clients=20,

@@ -134,7 +134,10 @@ def test_a_guarantee_that_would_mislead_is_refused():
         prepared(with_users, privacy="central")
     for partition in ("natural", "iid"):
         assert prepared(with_users, privacy="central", partition=partition).node.plan.claim.unit == "user"
+    with pytest.raises(UserError, match="declare them"):
+        prepared(replace(clean, leak="declare them"), privacy="local")
     clean.train.y[0] = 3
+    assert prepared(replace(clean, space=replace(clean.space, classes=4, class_names=tuple("abcd"))), privacy="local")
     with pytest.raises(UserError, match="class 3"):
         prepared(replace(clean, space=replace(clean.space, classes=4)), privacy="local")
 
