@@ -13,7 +13,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fedpriv import FedSgd, HonestClient, HonestServer, NoPrivacy, RunError, UserError
+from fedpriv import Distributed, FedSgd, HonestClient, HonestServer, NoPrivacy, RunError, Threat, Tolerance, UserError
 from fedpriv.cli.overrides import parse
 from fedpriv.data import DataChoice, Dataset
 from fedpriv.experiment.config import Config
@@ -80,6 +80,9 @@ def training_of(config: Config) -> Config:
         algorithm=replace(config.algorithm, lr=1.0),
         privacy=privacy,
         secure_aggregation="auto",
+        tolerance=config.tolerance if isinstance(privacy, Distributed) else Tolerance(),
+        bind_masks=False,
+        threat=Threat(),
         server=HonestServer(),
         client=HonestClient(),
         observer=None,

@@ -49,11 +49,13 @@ from .features import Backbone, NoFeatures, Scattering
 from .federation.algorithms import FedAvg, FedSgd
 from .federation.convex import ObjectivePerturbation, OutputPerturbation
 from .federation.dssgd import Dssgd
+from .federation.threat import Threat
 from .models import CifarCnn, Cnn, Custom, DssgdCnn, LeNet, Linear, Lstm, Mlp, ResNet
 from .models.tanh import TanhCnn
 from .privacy import Central, Distributed, Local, NoPrivacy
 from .privacy.sparse_vector import SparseVector
 from .results import Result, load
+from .secagg import Tolerance
 
 __all__ = [
     "AlikeDigits",
@@ -123,6 +125,8 @@ __all__ = [
     "TanhCnn",
     "Text",
     "Thief",
+    "Threat",
+    "Tolerance",
     "TopK",
     "TorchData",
     "TrapWeights",

@@ -12,8 +12,10 @@ from fedpriv.experiment.personal import Personal
 from fedpriv.features import FeatureChoice, NoFeatures
 from fedpriv.federation.algorithms import Algorithm, FedSgd
 from fedpriv.federation.behavior import ClientChoice, Defense, Observer, ServerChoice
+from fedpriv.federation.threat import Threat
 from fedpriv.models import BatchNormPolicy, CustomLoss, Mlp, ModelChoice
 from fedpriv.privacy import Distributed, NoPrivacy, PrivacyChoice
+from fedpriv.secagg import Tolerance
 from fedpriv.settings import Count, Index
 
 UNCHOSEN_PARTITION = Iid()  # told from a chosen one by identity
@@ -32,7 +34,10 @@ class Config:
     loss: CustomLoss | None = None  # the cross-entropy, or the squared error in regression
     algorithm: Algorithm = field(default_factory=FedSgd)
     privacy: PrivacyChoice = field(default_factory=NoPrivacy)
-    secure_aggregation: Literal["auto", "none", "ideal"] = "auto"  # auto is ideal under distributed DP, else none
+    secure_aggregation: Literal["auto", "none", "ideal", "protocol"] = "auto"  # auto is ideal under distributed DP
+    tolerance: Tolerance = field(default_factory=Tolerance)
+    bind_masks: bool = False  # to the model that each client was sent
+    threat: Threat = field(default_factory=Threat)
     defense: Defense | None = None
     server: ServerChoice = field(default_factory=HonestServer)
     client: ClientChoice = field(default_factory=HonestClient)
@@ -54,4 +59,4 @@ class Config:
     @property
     def secure(self) -> bool:
         """Whether the server sees only sums."""
-        return self.secure_aggregation == "ideal" or isinstance(self.privacy, Distributed)
+        return self.secure_aggregation in ("ideal", "protocol") or isinstance(self.privacy, Distributed)

@@ -11,7 +11,7 @@ from fedpriv.experiment import catalog, choices, own
 from fedpriv.experiment.config import Config
 from fedpriv.models.supplied import Supplied
 
-_NESTED = (*catalog.GROUPS, "record", "personal", "loss")
+_NESTED = (*catalog.GROUPS, "record", "tolerance", "threat", "personal", "loss")
 
 
 @dataclass(eq=False)
@@ -142,6 +142,8 @@ def _options(group: str) -> str:
         return "Give loss._target_=module.name."
     if group == "personal":
         return "Use personal.hold_back and personal.models."
+    if group in ("tolerance", "threat"):
+        return f"Use {', '.join(f'{group}.{name}' for name in choices.keys_of(choices.keys_of(Config)[group]))}."
     if group == "record":
         return "Use record.rounds and record.clients."
     return f"Choose {group} from: {', '.join(catalog.files(group))}."

@@ -8,11 +8,12 @@ import torch
 from torch import nn
 
 from fedpriv.behaviors import HonestClient, HonestServer, Inversion, Record
+from fedpriv.behaviors.singling import single_out
 from fedpriv.behaviors.watcher import Watcher
 from fedpriv.data import Dataset, Holdings
 from fedpriv.engine import Layout
 from fedpriv.errors import UserError
-from fedpriv.experiment import choices
+from fedpriv.experiment import choices, trust
 from fedpriv.experiment.config import UNCHOSEN_PARTITION, Config
 from fedpriv.experiment.exams import check_exam
 from fedpriv.experiment.games.base import Game, Stage, pose
@@ -23,7 +24,7 @@ from fedpriv.federation.node import Node
 from fedpriv.federation.terms import Terms
 from fedpriv.federation.views import Prior
 from fedpriv.models import Admitted, Loss, admit, loss_for
-from fedpriv.privacy import Distributed, NoPrivacy
+from fedpriv.privacy import NoPrivacy
 from fedpriv.privacy.guarantee import Unit
 from fedpriv.privacy.workload import Ints, Ledger
 from fedpriv.rng import Key
@@ -95,13 +96,11 @@ class World:
             raise UserError(
                 f"cohort: {cohort} a round is more than the {len(sizes)} clients. Lower it, or raise clients."
             )
-        if isinstance(config.privacy, Distributed) and config.secure_aggregation == "none":
-            raise UserError(
-                "secure_aggregation: without it the server sees each client's small share of the noise, and "
-                "distributed DP promises nothing. Use secure_aggregation=ideal, or privacy=local."
-            )
+        trust.check_settings(config)
         work = config.algorithm.workload(sizes, cohort, config.rounds, self.layout.size)
-        plan = config.algorithm.plan(config.privacy, replace(work, classes=self.dataset.space.classes))
+        work = replace(work, classes=self.dataset.space.classes, tolerance=config.tolerance)
+        plan = config.algorithm.plan(config.privacy, work)
+        trust.check_plan(config, plan)
         if config.defense is not None and plan.rule.record_clip is not None:
             raise UserError(
                 "defense: changing a sum of clipped gradients undoes the bound on each record's part in it. "
@@ -109,7 +108,8 @@ class World:
             )
         keys = _MECHANISM if config.loss is None else (*_MECHANISM, "loss")
         plan = replace(plan, salt=repr([choices.describe(key, getattr(config, key)) for key in keys]))
-        return Terms(plan, config.secure, config.defense)
+        plan, masks = plan.for_secure_sums() if config.secure else plan, config.secure_aggregation == "protocol"
+        return Terms(plan, config.secure, config.defense, masks, config.bind_masks, config.threat)
 
     @property
     def shared_key(self) -> Key:
@@ -151,16 +151,29 @@ def set_up(world: World) -> Setup:
 
     cohorts = partial(plan.sampler.cohorts, (key if plan.sampler.is_secret else world.shared_key).child("cohorts"))
     prior = _prior(stage, needed=config.server != HonestServer())
-    briefing = Briefing(prior, world.own_key("server"), work.clients, work.rounds, cohorts, terms.recipe, terms.secure)
+    briefing = Briefing(
+        prior, world.own_key("server"), work.clients, work.rounds, cohorts, terms.recipe, terms.secure, terms.crowd
+    )
     server, recorder = games["server"].player.start(briefing), config.record.start(briefing)
+    behaviors = single_out(config.server, server, config.threat, prior), recorder
     prior = _prior(stage, needed=config.client != HonestClient())
     client = games["client"].player.start(
         ClientBriefing(prior, world.own_key("client"), work.clients, work.cohort, work.rounds, terms.recipe)
     )
-    node = Node(stage.train, stage.holdings, plan, engine, client, config.defense, key.child("clients"))
+    node = Node(
+        stage.train,
+        stage.holdings,
+        plan,
+        engine,
+        client,
+        config.defense,
+        key.child("clients"),
+        config.threat,
+        config.bind_masks,
+    )
 
     model = GlobalModel.start(world.layout, world.layout.read(world.model), config.algorithm, plan)
-    coordinator = Coordinator(terms, model, Ledger.empty(work.clients), (server, recorder), key.child("server"))
+    coordinator = Coordinator(terms, model, Ledger.empty(work.clients), behaviors, key.child("server"))
     return Setup(world, stage, tuple(games.values()), briefing, node, coordinator, server, recorder)
 
 

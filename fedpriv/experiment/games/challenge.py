@@ -14,7 +14,7 @@ from fedpriv.data import Holdings, Records
 from fedpriv.data.records import fingerprints
 from fedpriv.errors import UserError
 from fedpriv.experiment.games.base import Finding, Outcome, Stage
-from fedpriv.privacy.skellam import SkellamChannel
+from fedpriv.privacy.discrete import DiscreteChannel
 from fedpriv.privacy.workload import Ints
 from fedpriv.rng import Key
 from fedpriv.scoring.ceiling import Ceiling
@@ -125,13 +125,15 @@ def ceiling_for(challenge: Challenge, outcome: Outcome, party: Party, attackers:
     whole_users = challenge.targets.user is not None
     if epsilon is None or plan.claim is None or (whole_users and guarantee.unit == "instance"):
         return None
-    event, cohort = getattr(plan.claim, party), plan.work.cohort
-    if attackers > 1 and isinstance(plan.channel, SkellamChannel):
+    event = getattr(plan.claim, party)
+    if attackers > 1 and isinstance(plan.channel, DiscreteChannel):
         # Each knows its own share of the noise, and at worst they all sit in the victim's cohort.
-        event = plan.channel.event(cohort - min(attackers, cohort - 1))
+        event = plan.channel.event(max(plan.channel.shares - attackers, 1))
     # Without one record a user is another user. And in a finished run, another record had the non-member's place.
     replacing = (guarantee.unit == "user" and not whole_users) or challenge.stage.settled
     if replacing or event is not getattr(plan.claim, party):
+        if guarantee.nominal_epsilon is not None:  # the claim is broken, and says nothing of this case
+            return None
         exposures = plan.sampler.exposures(plan.sampler.worst_case(plan.work.rounds))
         against_party = replace(plan.claim, clients=event).guarantee(exposures)
         epsilon = against_party.replace_one_epsilon if replacing else against_party.epsilon

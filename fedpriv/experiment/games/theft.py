@@ -23,6 +23,8 @@ _MOST_SCORED = 1000
 def _(choice: Thief, name: str, stage: Stage, secret: Key, own: Key) -> Game:
     def score(outcome: Outcome) -> dict[str, Finding]:
         assert isinstance(outcome.server, Watcher), "a thief starts one"
+        if not outcome.server.seen:  # its victims dropped out, or their sums were given up; `events` says so
+            return {}
         return {name: steal(choice, sightings(outcome.server, outcome.node), stage.train, stage.prior(), own)}
 
     return Game(stage, choice, score)

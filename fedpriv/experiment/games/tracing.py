@@ -92,7 +92,8 @@ def _victims(choice: MembershipServer, stage: Stage) -> Ints:
     sizes, victims = stage.plan.work.sizes, choice.victims
     if victims is None:
         enough = int(sizes.cumsum().searchsorted(_VICTIMS_RECORDS)) + 1
-        victims = len(sizes) if stage.config.secure or choice.unit == "user" else min(enough, len(sizes))
+        honest = stage.config.threat.honest(len(sizes))
+        victims = honest if stage.config.secure or choice.unit == "user" else min(enough, honest)
     last = victims - 1 if isinstance(victims, int) else max(victims, default=len(sizes))
     if last >= len(sizes):
         raise UserError(

@@ -1,3 +1,0 @@
-from fedpriv.privacy.discrete import DiscreteChannel as SkellamChannel
-
-__all__ = ["SkellamChannel"]
