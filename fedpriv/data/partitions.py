@@ -44,11 +44,19 @@ class PartitionChoice(Protocol):
 
 @dataclass(frozen=True, kw_only=True)
 class Iid:
-    """Random shares whose sizes differ by at most one."""
+    """Random shares whose sizes differ by at most one. With `records`, each has so many, and the rest go unused."""
+
+    records: Count | None = None
 
     def split(self, train: Records, clients: int | None, key: Key) -> Holdings:
         clients = how_many(clients, len(train))
-        return Holdings(key.generator().permutation(len(train)), np.arange(clients + 1) * len(train) // clients)
+        dealt = len(train) if self.records is None else clients * self.records
+        if dealt > len(train):
+            raise UserError(
+                f"partition.records: {clients:,} clients would need {dealt:,} records, and there are {len(train):,}. "
+                "Lower it, or clients."
+            )
+        return Holdings(key.generator().permutation(len(train))[:dealt], np.arange(clients + 1) * dealt // clients)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -96,3 +96,11 @@ def test_numeric_labels_are_dealt_by_band(partition, skewed):
     assert sorted(holdings.rows) == list(range(4000))
     between = np.average([y[holdings.rows_of(c)].mean() ** 2 for c in range(20)], weights=holdings.sizes)
     assert (between > 0.2 * y.var()) == skewed
+
+
+def test_clients_may_hold_a_stated_number_of_records_each():
+    train = Records(torch.zeros(20, 1), torch.zeros(20, dtype=torch.int64))
+    holdings = Iid(records=3).split(train, 4, Key.from_seed(0))
+    assert (holdings.sizes.tolist(), len(set(holdings.rows))) == ([3] * 4, 12)
+    with pytest.raises(UserError, match="need 21 records"):
+        Iid(records=3).split(train, 7, Key.from_seed(0))
