@@ -18,6 +18,7 @@ def show_budgets(budgets: Mapping[str, Budget]) -> None:
 
 def _rows(budget: Budget) -> dict[str, str]:
     privacy = budget.privacy
+    releases = "1 release" if privacy.steps == 1 else f"{privacy.steps} releases"
     rows = {
         "placement": f"{privacy.placement} DP at {privacy.unit} level ({privacy.relation})",
         "epsilon": epsilon_text(privacy.epsilon),
@@ -27,7 +28,7 @@ def _rows(budget: Budget) -> dict[str, str]:
         "replace-one": epsilon_text(privacy.replace_one_epsilon),
         "federation": f"{budget.cohort} of {budget.clients} clients for {budget.rounds} rounds"
         + (", when the budget stops it" if budget.stopped_by_budget else ""),
-        "worst-off unit": f"{privacy.steps} releases at sampling rate {privacy.sampling_rate:.4g}",
+        "worst-off unit": f"{releases} at sampling rate {privacy.sampling_rate:.4g}",
     }
     if privacy.per_parameter_epsilon is not None:
         rows["per parameter"] = f"{epsilon_text(privacy.per_parameter_epsilon)} a value and turn, which bounds nothing"

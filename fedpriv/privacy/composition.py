@@ -8,7 +8,7 @@ from dp_accounting import GaussianDpEvent, PoissonSampledDpEvent
 from dp_accounting.rdp import RdpAccountant
 
 from fedpriv.privacy.accounting import Claim
-from fedpriv.privacy.events import Event, GaussianEvent, Spend
+from fedpriv.privacy.events import DiscreteEvent, Event, GaussianEvent, Spend
 from fedpriv.privacy.workload import Ints
 
 _ORDERS = 1 + np.geomspace(0.01, 2048, 200)
@@ -29,7 +29,7 @@ def _methods(event: Event, delta: float) -> dict[str, Event]:
         methods["advanced"] = Advanced(event)
     if isinstance(event, GaussianEvent):
         methods |= {"renyi": GaussianRenyi(event.multiplier), "pld": event}
-    elif hasattr(event, "renyi"):  # all that is known of it, so this is how it composes itself
+    elif isinstance(event, DiscreteEvent):  # this is how it composes itself
         methods["renyi"] = event
     return methods
 

@@ -12,7 +12,7 @@ from scipy.stats import norm
 
 from fedpriv.privacy.accounting import Claim
 from fedpriv.privacy.composition import compositions
-from fedpriv.privacy.events import GaussianEvent, SkellamEvent, Spend
+from fedpriv.privacy.events import DiscreteGaussianEvent, GaussianEvent, SkellamEvent, Spend
 
 
 def composed(event, rates=(1.0,), steps=(100,), delta=1e-5, relation="add-remove"):
@@ -73,8 +73,8 @@ def test_each_method_takes_the_client_that_it_leaves_worst_off():
     assert together == {method: max(each[method] for each in alone) for method in together}
 
 
-def test_fine_skellam_noise_has_the_gaussians_renyi_bound_and_no_pld():
-    event = SkellamEvent(variance=(20 * 1e4) ** 2, sensitivity=1e4, dimension=64)
+@pytest.mark.parametrize("event", [SkellamEvent(4e10, 1e4, 64), DiscreteGaussianEvent(4e10, 1e4, 64, 10)])
+def test_fine_discrete_noise_has_the_gaussians_renyi_bound_and_no_pld(event):
     found, gaussian = composed(event), composed(GaussianEvent(20))
     assert list(found) == ["naive", "advanced", "renyi"]
     assert found["renyi"] == event.epsilon(Spend(1.0, 100), 1e-5, False) == pytest.approx(gaussian["renyi"], rel=0.01)
