@@ -178,22 +178,23 @@ class _Chunk:
         y = self._y.index_select(0, index)
         # With one set of weights and a gradient for each record, the groups need not be told apart.
         alike = clip is not None and all(len(each.values) == 1 and each.minus is None for each in weights.values())
-        sizes = np.clip(step.sizes - columns.start, 0, width)
+        sizes = np.minimum(np.maximum(step.sizes - columns.start, 0), width)
         stacks, records = (1, rows.size) if alike else (groups, width)
         state = Pass(stacks, records, sizes, clip is not None, weights, lambda: self._draws)
-        real = torch.as_tensor(state.real, device=device)
         rates = torch.as_tensor(state.real * (self._rule.lr / step.divisors[:, None]), device=device)
         scales = rates.to(self._losses.dtype).flatten() if clip is None else self._losses.new_ones(rows.size)
         losses, gradients = self._program.differentiate(
             state, x, lambda outputs, taken: self._engine.loss(outputs, y[taken]), scales
         )
+        losses, padding = losses.view(groups, width), torch.as_tensor(~state.real, device=device)
         if clip is not None:
             gradients, broken = _clipped_sums(gradients, clip, rates)
-            self._dropped[:groups].add_((broken & real).sum(1))
-            real = real & ~broken
-        elif empty := np.flatnonzero(step.sizes == 0).tolist():  # their padding is another group's, and may be NaN
+            self._dropped[:groups].add_((broken & ~padding).sum(1))
+            padding |= broken
+        elif not step.sizes.all():  # an empty batch is padded with another group's record, which may be NaN
+            empty = np.flatnonzero(step.sizes == 0).tolist()
             gradients = {name: each.without(empty) for name, each in gradients.items()}
-        self._losses[:groups].add_(torch.where(real, losses.view(groups, width), 0).sum(1))
+        self._losses[:groups].add_(losses.masked_fill(padding, 0).sum(1))
         return gradients
 
 

@@ -63,3 +63,17 @@ class Convolution:
         for dim, size, stride, dilation in zip((2, 3), self.kernel, self.stride, self.dilation, strict=True):
             x = x.unfold(dim, dilation * (size - 1) + 1, stride)[..., ::dilation]
         return x.movedim(4, -1).reshape(x.shape[:2].numel(), x.shape[2:4].numel(), -1)
+
+
+@dataclass(frozen=True)
+class Shift:
+    """A convolution's bias, where it is added later."""
+
+    bias: str
+    form: ClassVar[Form] = "images"
+
+    def run(self, state: Pass, *inputs: Tensor) -> Tensor:
+        out = inputs[0] + state.stacked(self.bias)[:, None, None]
+        if state.by_record:
+            state.tap(out, (self.bias, state.sum_images))
+        return out

@@ -32,17 +32,24 @@ class Copies:
     """The batched way. It keeps the update and not the weights, whose difference would lose most of its digits."""
 
     def __init__(self, start: Tensor, groups: int) -> None:
-        self._start = start
-        self.rows = start.new_zeros(groups, start[0].numel())
+        self._all = start.new_zeros(groups, start[0].numel())
+        self._start, self._rows = start, self._all  # of the groups that still train
+        self._shaped = self._rows.view(groups, *start.shape[1:])
 
     def weight(self, groups: int) -> Weight:
-        return Weight(self._start[:groups] - self.rows[:groups].view(groups, *self._start.shape[1:]))
+        self._narrow(groups)
+        return Weight(self._start - self._shaped)
 
     def add(self, groups: int, step: Gradients) -> None:
-        step.add_to(self.rows[:groups])
+        self._narrow(groups)
+        step.add_to(self._rows)
 
     def bands(self) -> Bands:
-        return [(slice(0, len(self.rows)), Built(self.rows))]
+        return [(slice(0, len(self._all)), Built(self._all))]
+
+    def _narrow(self, groups: int) -> None:
+        if groups < self._rows.shape[0]:
+            self._start, self._rows, self._shaped = (each[:groups] for each in (self._start, self._rows, self._shaped))
 
 
 class Factors:

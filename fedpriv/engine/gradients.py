@@ -11,6 +11,7 @@ from functools import cached_property
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 _BLOCK = 1024  # terms summed in low precision before the sum moves to float64
 _CANCELLATION = 32  # how far a Gram sum may fall below the sum of its terms' sizes
@@ -159,11 +160,12 @@ def linear(rows: Tensor, weight: Tensor) -> Tensor:
 
     A kernel is compiled for each shape, so the convolution gets whole blocks of rows, and the rest goes the usual way.
     """
-    whole = len(rows) // _ROW_BLOCK * _ROW_BLOCK
+    whole = rows.shape[:-1].numel() // _ROW_BLOCK * _ROW_BLOCK
     if whole * weight.numel() < _LARGE_PRODUCT or not rows.is_cpu or rows.dtype != torch.float32:
-        return rows @ weight.T
+        return functional.linear(rows, weight)
+    leading, rows = rows.shape[:-1], rows.flatten(0, -2)
     image = torch.conv2d(rows[None, :whole, None].permute(0, 3, 1, 2), weight[:, :, None, None])
-    return torch.cat([image[0, :, :, 0].T, rows[whole:] @ weight.T])
+    return torch.cat([image[0, :, :, 0].T, rows[whole:] @ weight.T]).view(*leading, -1)
 
 
 def _squared_norms(rows: Tensor) -> Tensor:

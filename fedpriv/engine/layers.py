@@ -84,7 +84,8 @@ class Pass:
     def stacked(self, name: str) -> Tensor:
         """Every group's values, joined along the first dimension. Autograd finds each group's gradient in them."""
         values = self.weight(name).values
-        values = values.expand(self.groups, *values.shape[1:]).flatten(0, 1).contiguous()
+        values = values if len(values) == self.groups else values.expand(self.groups, *values.shape[1:])
+        values = values.flatten(0, 1).contiguous()
         if not self.by_record:
             self.tap(values, (name, lambda g: Built(g.reshape(self.groups, -1))))
         return values
@@ -129,7 +130,17 @@ class Call:
     kwargs: Mapping[str, Any]
     form: Form
 
+    @cached_property
+    def _is_unary(self) -> bool:
+        """Whether its input comes first and is the only tensor, as is usual."""
+        operands: list[Operand] = []
+        replaced((self.args, self.kwargs), Operand, operands.append)
+        return len(operands) == 1 and self.args[:1] == (Operand(0),)
+
     def run(self, state: Pass, *inputs: Tensor) -> Tensor:
+        if self._is_unary:
+            return self.function(*inputs, *self.args[1:], **self.kwargs)
+
         def fill(operand: Operand) -> Tensor:
             return inputs[operand.source] if isinstance(operand.source, int) else state.constants[operand.source]
 
@@ -174,17 +185,19 @@ class Dense:
 
     def run(self, state: Pass, *inputs: Tensor) -> Tensor:
         (x,) = inputs
-        weight = state.weight(self.weight)
+        weight, bias = state.weight(self.weight), None if self.bias is None else state.weight(self.bias).values
         _, outputs, width = weight.values.shape
         rows = x.reshape(state.groups, -1, width)
+        # Nothing here writes to a view, which autograd would answer with a copy of the whole gradient.
         if len(weight.values) == 1:
-            out = linear(rows.flatten(0, 1), weight.values[0]).view(*rows.shape[:2], outputs)
-        else:
+            out = linear(rows, weight.values[0])
+            out = out if bias is None else out + bias[:, None]
+        elif bias is None:
             out = torch.bmm(rows, weight.values.mT)
+        else:
+            out = torch.baddbmm(bias[:, None], rows, weight.values.mT)
         if weight.minus is not None:
-            out.baddbmm_(torch.bmm(rows, weight.minus.right.mT), weight.minus.left, alpha=-1)
-        if self.bias is not None:
-            out += state.weight(self.bias).values[:, None]
+            out = torch.baddbmm(out, torch.bmm(rows, weight.minus.right.mT), weight.minus.left, alpha=-1)
         seen = rows.detach()
         by_weight = (self.weight, lambda g: Outer(state.by_owner(g), state.by_owner(seen)))
         state.tap(out, by_weight, (self.bias, state.sum_rows))

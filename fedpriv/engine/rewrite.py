@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from fedpriv.engine.convolution import Convolution, Pair, pair
+from fedpriv.engine.convolution import Convolution, Pair, Shift, pair
 from fedpriv.engine.layers import Call, Tanh
 from fedpriv.engine.program import Node
 
@@ -20,7 +20,7 @@ _WORTH_CROPPING = 0.85  # a crop may cost a copy of the input, so it must leave 
 
 
 def simplified(nodes: Sequence[Node], output: int) -> list[Node]:
-    nodes = _cropped(_pooled_first(_needed(nodes, output)))
+    nodes = _shifted_last(_cropped(_pooled_first(_needed(nodes, output))))
     return [replace(node, operation=Tanh()) if _calls(node, _TANHS) else node for node in nodes]
 
 
@@ -66,6 +66,23 @@ def _cropped(nodes: list[Node]) -> list[Node]:
         if needs is not None and min(needs) > 0 and source and readers[source] == 1:
             read[source] = pair([*map(min, needs, nodes[source - 1].shape[1:])])
     return nodes
+
+
+def _shifted_last(nodes: list[Node]) -> list[Node]:
+    """A convolution's bias commutes with max-pooling too."""
+    readers, position = _readers(nodes), [0]
+    rewritten: list[Node] = []
+    for node in nodes:
+        source = node.inputs[0]
+        rewritten.append(replace(node, inputs=tuple(position[index] for index in node.inputs)))
+        if _calls(node, _MAX_POOLS) and source and readers[source] == 1:
+            before = rewritten[position[source] - 1]
+            shrinks = 2 * math.prod(node.shape) <= math.prod(before.shape)
+            if shrinks and isinstance(convolution := before.operation, Convolution) and convolution.bias is not None:
+                rewritten[position[source] - 1] = replace(before, operation=replace(convolution, bias=None))
+                rewritten.append(Node(Shift(convolution.bias), (len(rewritten),), node.shape))
+        position.append(len(rewritten))
+    return rewritten
 
 
 def _pool_reach(node: Node, size: Pair) -> Pair | None:
