@@ -37,4 +37,4 @@ def parse_one(argument: str) -> Override:
 
 
 def _is_path(key: str) -> bool:
-    return key in ("out", "scenario") or key.endswith(".path")
+    return key in ("out", "scenario", "data.test") or key.endswith(".path")

@@ -1,8 +1,10 @@
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from federations import Blobs, prepared, small
 from inferences import digits, finding
+from tabular import HEADER, visits
 
 import fedpriv
 from fedpriv import UserError
@@ -94,3 +96,12 @@ def test_the_patients_are_halved_and_scaled_by_constants():
     assert dataset.train.x.shape == dataset.auxiliary.x.shape == (221, 10)
     assert dataset.train.x[:, 1].unique().tolist() == [-1, 1]
     assert dataset.train.y.bincount().min() > 50
+
+
+def test_a_named_column_stands_for_its_one_hot_block(tmp_path):
+    rows = pd.DataFrame(visits(400), columns=HEADER)
+    data = fedpriv.Frame(rows=rows, label="ill", drop="patient")
+    (run,) = fedpriv.run(**small(data=data, observer={"name": "attribute", "column": "City"}), out=tmp_path).runs
+    assert set(run.attack("attribute")["truth"]) == {0, 1, 2}
+    with pytest.raises(UserError, match="Choose from: city, age"):
+        prepared(data=data, observer={"name": "attribute", "column": "town"})

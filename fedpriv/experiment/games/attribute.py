@@ -60,6 +60,12 @@ def _columns(choice: AttributeInference, stage: Stage) -> list[int]:
             "observer: attribute inference needs a table, and these records have no columns. "
             "Use data=diabetes or a table of your own, or for images observer=class_inversion."
         )
+    if isinstance(choice.column, str):
+        named = {column.name.casefold(): list(column.features) for column in stage.space.columns}
+        if choice.column.casefold() not in named:
+            known = f"Choose from: {', '.join(named)}." if named else "This table's have only numbers."
+            raise UserError(f"observer.column: there is no column {choice.column}. {known}")
+        return named[choice.column.casefold()]
     columns, width = sorted(set(as_tuple(choice.column))), stage.space.features
     if not columns or columns[-1] >= width:
         raise UserError(f"observer.column: the table has columns 0 to {width - 1}. Give one, or a list of them.")
