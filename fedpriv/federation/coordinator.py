@@ -91,14 +91,11 @@ class Coordinator:
         assignments.append(Assignment(weights, rest))
         sybils = _among(clients, [dispatch.sybils for dispatch in dispatches])
         real = np.setdiff1d(clients, sybils, assume_unique=True)
-        if self.terms.secure:
-            apart = self.terms.threat.colluding(real, work.clients)
-        elif self.terms.plan.last_cut:
-            apart = real
-        else:
-            apart = _among(real, [(*dispatch.watch, *dispatch.discard) for dispatch in dispatches])
-        pooled = np.setdiff1d(real, apart, assume_unique=True)
-        return Order(self.ledger.rounds, tuple(assignments), apart, pooled, number, self.model.clip, sybils)
+        colluders = self.terms.threat.colluding(real, work.clients)
+        wanted = [(*dispatch.watch, *dispatch.discard) for dispatch in dispatches]
+        apart = nobody() if self.terms.secure else real if self.terms.plan.last_cut else _among(real, wanted)
+        pooled = np.setdiff1d(real, np.append(apart, colluders), assume_unique=True)
+        return Order(self.ledger.rounds, tuple(assignments), apart, pooled, number, self.model.clip, sybils, colluders)
 
     def _view(
         self, order: Order, weights: Tensor, watched: Ints, muted: Ints, arrival: Arrival
@@ -107,7 +104,7 @@ class Coordinator:
         if not len(watched):
             return
         plan, whole = self.terms.plan, [each for each in order.assignments if each.coordinates is None]
-        watched = np.setdiff1d(watched, self.terms.threat.colluding(watched, plan.work.clients))
+        watched = np.setdiff1d(watched, order.colluders)
         received = [
             (np.array([each]), nobody(), arrival.apart[each]) for each in watched.tolist() if each in arrival.apart
         ]

@@ -33,6 +33,7 @@ class Order:
     wave: int = 0  # within the round
     clip: float | None = None  # where it adapts
     sybils: Ints = field(default_factory=nobody)  # seats that the server gave to devices of its own, which send zeros
+    colluders: Ints = field(default_factory=nobody)  # they tell the server their messages, so it can subtract them
     request: Request | None = None  # a stage of the masking protocol; only `UPDATE` comes with assignments
 
     @property
@@ -76,7 +77,7 @@ class Diagnostics:
 class Reply:
     node: int
     total: Tensor  # the sum of the messages that do not come apart; under the masking protocol, with their masks
-    apart: dict[int, Tensor]
+    apart: dict[int, Tensor]  # the sum of its colluders' messages stands under the first of them
     diagnostics: Diagnostics
     votes: float = 0.0  # on an adaptive clip, summed over its clients
     absent: Ints = field(default_factory=nobody)  # its clients that sent no message

@@ -11,7 +11,7 @@ from fedpriv.data import Holdings, Records
 from fedpriv.engine import Engine, Group
 from fedpriv.federation.behavior import Client, Defense
 from fedpriv.federation.masking import mask
-from fedpriv.federation.messages import Assignment, Diagnostics, Order, Reply
+from fedpriv.federation.messages import Assignment, Diagnostics, Order, Reply, nobody
 from fedpriv.federation.shift import OWN_MODEL, Memory, Shift
 from fedpriv.federation.threat import Threat
 from fedpriv.privacy.channel import add_up
@@ -50,11 +50,11 @@ class Node:
 
         present = willing = self._staying(order.clients, Stage.UPDATE, order)
         if request is None:
-            reply = self._train(node, order, present, memory)
+            reply = self._train(node, order, present, memory, silent=nobody())
         else:
             # Masks add up like the messages, so the shard's sum of masked vectors is the one sum plus the other.
             masks, present = mask(self.plan, order, willing, host, self.bind_masks)
-            reply = masks.cover(self._train(node, order, willing, memory, withheld=np.setdiff1d(willing, present)))
+            reply = masks.cover(self._train(node, order, willing, memory, silent=np.setdiff1d(willing, present)))
         reply.diagnostics.events["dropouts"] = len(order.clients) - len(willing)
         leaving = len(present) - len(self._staying(present, Stage.UNMASKING, order))
         return replace(reply, absent=np.setdiff1d(order.clients, present, assume_unique=True), leaving=leaving)
@@ -65,25 +65,30 @@ class Node:
         staying = self.threat.staying(clients, stage, self.key.child("dropouts", order.round))
         return np.union1d(staying, np.intersect1d(clients, order.sybils))
 
-    def _train(self, node: int, order: Order, present: Ints, memory: Memory, withheld: Ints | None = None) -> Reply:
-        """Those whose messages are `withheld` for want of masks still train, so they remember what they would have."""
+    def _train(self, node: int, order: Order, present: Ints, memory: Memory, silent: Ints) -> Reply:
+        """The `silent` have no masks to send under. They still train, so that they remember what they would have."""
         shift, apart = Shift(self, order, memory), dict[int, Tensor]()
-        real = np.setdiff1d(present, order.sybils, assume_unique=True)
 
-        def summed() -> Iterator[Tensor]:
-            for assignment in order.assignments:
-                clients = assignment.clients
-                trains, sends = np.isin(clients, real), ~np.isin(clients, [] if withheld is None else withheld)
-                shift.miss(replace(assignment, clients=clients[~trains]))
-                if (trains & ~sends).any():
-                    shift.messages(replace(assignment, clients=clients[trains & ~sends]))
-                for client, message in self._messages(shift, replace(assignment, clients=clients[trains & sends])):
-                    if client is not None and client in order.apart:
-                        apart[client] = message
-                    else:
-                        yield message
+        def among(clients: Ints) -> Iterator[Assignment]:
+            parts = (replace(each, clients=each.clients[np.isin(each.clients, clients)]) for each in order.assignments)
+            return (part for part in parts if len(part.clients))
 
-        total = add_up(self.plan, summed())
+        def summed(clients: Ints) -> Iterator[Tensor]:
+            for client, message in (each for part in among(clients) for each in self._messages(shift, part)):
+                if client is not None and client in order.apart:
+                    apart[client] = message
+                else:
+                    yield message
+
+        if len(present) < len(order.clients):
+            for part in among(np.setdiff1d(order.clients, present)):
+                shift.miss(part)
+        for part in among(silent):
+            shift.messages(part)
+        sending = np.setdiff1d(present, np.append(order.sybils, silent), assume_unique=True)
+        if len(colluders := np.intersect1d(sending, order.colluders, assume_unique=True)):
+            apart[int(colluders[0])] = add_up(self.plan, summed(colluders))
+        total = add_up(self.plan, summed(np.setdiff1d(sending, colluders, assume_unique=True)))
         if self.plan.ring_bits is None and self.plan.last_cut is None and node == 0:
             # Nobody sees these clients apart, so one draw serves for the noise of all, on any node.
             key = self.plan.noise_key(self.key.child("pooled noise", order.round, order.wave))
@@ -104,7 +109,7 @@ class Node:
         if not is_alone.all():
             total = shift.messages(replace(assignment, clients=clients[~is_alone]))
             if plan.ring_bits is not None:  # its own share from each, so that any way of summing gives these integers
-                for client in np.intersect1d(clients, order.pooled).tolist():
+                for client in np.intersect1d(clients, np.append(order.pooled, order.colluders)).tolist():
                     self._finish(total, order, client)
             yield None, total
         for client in clients[is_alone].tolist():

@@ -30,7 +30,6 @@ class Arrival:
 
 
 def collect(terms: Terms, order: Order, exchange: Exchange, key: Key) -> Arrival:
-    """Under secure aggregation, `order.apart` are the colluders."""
     if not terms.secure:
         return _plain(terms, order, exchange(order))
     arrival = _masked(terms, order, exchange, key) if terms.masks else _ideal(terms, order, exchange)
@@ -72,19 +71,18 @@ def _masked(terms: Terms, order: Order, exchange: Exchange, key: Key) -> Arrival
     traffic = Diagnostics()
 
     def ask(request: Request) -> Mail:
-        replies = exchange(replace(order, assignments=(), apart=nobody(), pooled=nobody(), request=request))
+        replies = exchange(Order(order.round, (), nobody(), nobody(), order.wave, sybils=order.sybils, request=request))
         answers = {client: letters for reply in replies for client, letters in reply.mail.items()}
         traffic.add(Diagnostics(bytes_down=_size(request.mail), bytes_up=_size(answers)))
         return answers
 
     # Whom the colluders' keys and shares would leave alone in a sum, the server can read apart.
-    colluders = np.union1d(order.apart, order.sybils)
+    colluders = np.union1d(order.colluders, order.sybils)
     crowds = graph.crowds(order.pooled, colluders) if len(colluders) else []
     exposed = np.concatenate([nobody(), *(crowd for crowd in crowds if len(crowd) == 1 < len(crowds))])
     aggregation = Aggregation.open(graph, ask)
     update = Request(Stage.UPDATE, graph.threshold, aggregation.inboxes)
-    apart, pooled = np.union1d(order.apart, exposed), np.setdiff1d(order.pooled, exposed)
-    replies = exchange(replace(order, apart=apart, pooled=pooled, request=update))
+    replies = exchange(replace(order, apart=exposed, pooled=np.setdiff1d(order.pooled, exposed), request=update))
 
     arrival, bound = _plain(terms, order, replies), bindings(order, terms.bind_masks)
     assert arrival.total is not None

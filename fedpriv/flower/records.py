@@ -28,7 +28,7 @@ def pack_order(order: Order, node: int) -> RecordDict:
             "weights": pack_tensors({index: each.weights for index, each in assignments.items()}),
             "coordinates": pack_tensors(parts),
             "clients": _pack({str(index): each.clients for index, each in assignments.items()}),
-            "noise": _pack({"apart": order.apart, "pooled": order.pooled, "sybils": order.sybils}),
+            "roles": _pack({role: getattr(order, role) for role in ("apart", "pooled", "sybils", "colluders")}),
             **({} if order.request is None else {"request": _pack_request(order.request)}),
         }
     )
@@ -37,11 +37,10 @@ def pack_order(order: Order, node: int) -> RecordDict:
 def unpack_order(content: RecordDict) -> tuple[Order, int]:
     turn, arrays = cast(dict[str, Any], content["turn"]), content.array_records
     weights, parts = unpack_tensors(arrays["weights"]), unpack_tensors(arrays["coordinates"])
-    clients, noise = _unpack(arrays["clients"]), _unpack(arrays["noise"])
+    clients, roles = _unpack(arrays["clients"]), _unpack(arrays["roles"])
     assignments = tuple(Assignment(weights[index], clients[index], parts.get(index)) for index in weights)
     request = _unpack_request(content.config_records["request"]) if "request" in content else None
-    apart, pooled, sybils = noise["apart"], noise["pooled"], noise["sybils"]
-    order = Order(turn["round"], assignments, apart, pooled, turn["wave"], turn["clip"] or None, sybils, request)
+    order = Order(turn["round"], assignments, wave=turn["wave"], clip=turn["clip"] or None, request=request, **roles)
     return order, turn["node"]
 
 
