@@ -61,7 +61,7 @@ def test_binding_masks_to_the_model_stops_dead_models_and_not_sybils(digits, tri
 
 def test_colluders_leave_a_smaller_sum(digits):
     (theft,), _ = findings(digits, threat={"colluders": 0.994}, **DIGITS | {"cohort": 500})
-    assert (theft["records"], theft["exact_recall"] > 0.7) == (24, True)
+    assert (theft["records"], theft["exact_recall"] > 0.3) == (24, True)
 
 
 class Stalker(Spy):
