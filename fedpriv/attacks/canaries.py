@@ -20,7 +20,9 @@ from fedpriv.space import Space
 
 _EXCESS = 10  # a canary is at least this many times as long as the clip, and as a blank record's gradient
 _SCALES = 3.0 ** np.arange(30)
-_ENOUGH = 0.8  # of the best reach
+_ENOUGH = 0.8  # of reach
+# Large weights keep their activations while a client's noisy steps move them. They would saturate a tanh.
+_STIFFNESSES = (1000, 1)
 _BLOCK_FLOATS = 2**22
 
 
@@ -79,17 +81,20 @@ class Workshop:
 
     def _spikes(self, kinds: int) -> Probe:
         """As many kinds as are wanted, if they keep apart, as they do not in a convolution. Otherwise one."""
-        made = partial(self._probe, "spikes")
-        alone, kinds = made(partial(self._spiked, 1)), min(kinds, self.space.features)
-        if kinds == 1 or made(partial(self._spiked, 2)).reach <= _ENOUGH * alone.reach:
-            return alone
-        many = made(partial(self._spiked, kinds))
-        return many if many.reach > _ENOUGH * alone.reach else alone
 
-    def _spiked(self, kinds: int, scale: float) -> tuple[Tensor, Tensor]:
+        def made(kinds: int, stiffness: float) -> Probe:
+            return self._probe("spikes", partial(self._spiked, kinds, stiffness))
+
+        kinds = min(kinds, self.space.features)
+        for stiffness in _STIFFNESSES if kinds > 1 else ():
+            if made(2, stiffness).reach > _ENOUGH and (many := made(kinds, stiffness)).reach > _ENOUGH:
+                return many
+        return made(1, 1)
+
+    def _spiked(self, kinds: int, stiffness: float, scale: float) -> tuple[Tensor, Tensor]:
         x = self.space.blank(kinds)
         x.view(kinds, -1).fill_diagonal_(scale)
-        return self._scaled(0, 0), torch.stack([-x, x])
+        return self._scaled(0, 0) * stiffness, torch.stack([-x, x])
 
     def _dense(self, scale: float) -> tuple[Tensor, Tensor]:
         """Long on every coordinate of the first layer, against bounds that are set coordinate by coordinate."""

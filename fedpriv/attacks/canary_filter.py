@@ -21,7 +21,7 @@ class Readings:
 class Filter:
     """Generalized least squares. With fresh noise in each round it comes to a plain mean."""
 
-    stds: NDArray[np.float64]
+    stds: NDArray[np.float64]  # of the noise at each time, over their mean
     precision: NDArray[np.float64] | None
 
     @staticmethod
@@ -32,11 +32,11 @@ class Filter:
         if stds.min() == 0 or np.log(stds).std() < 2 / np.sqrt(len(noise)):
             stds = np.full_like(stds, stds.mean() or 1)
         if not 1 < len(stds) <= _MOST_TIMES:
-            return Filter(stds, None)
-        return Filter(stds, np.linalg.inv(ledoit_wolf(noise / stds)[0] + 1e-4 * np.eye(len(stds))))
+            return Filter(stds / stds.mean(), None)
+        return Filter(stds / stds.mean(), np.linalg.inv(ledoit_wolf(noise / stds)[0] + 1e-4 * np.eye(len(stds))))
 
     def scores(self, readings: Readings) -> NDArray[np.float64]:
-        """Each canary's size, in units of the noise."""
+        """Each canary's size. It is taken to grow with the noise, as it does where the clip adapts."""
         weights = readings.expected if self.precision is None else readings.expected @ self.precision
         total = (weights * readings.expected).sum(1)
         return np.asarray((weights * readings.values / self.stds).sum(1) / np.where(total > 0, total, 1))

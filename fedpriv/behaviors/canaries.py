@@ -33,8 +33,8 @@ class Listener:
     kinds: Ints
     sight: Sight
     period: float  # rounds between one client's turns
+    time: int = 0  # the rounds that are over, by its own count, since the server's count is on trial
     _wave: Ints = field(init=False)
-    _round: int = field(init=False)
 
     @cached_property
     def readings(self) -> Readings:
@@ -50,10 +50,10 @@ class Listener:
 
     @property
     def _is_muted(self) -> bool:
-        return self.probe.blinks and (self._round - 1) // (self.period if self.sight.apart else 1) % 2 == 1
+        return self.probe.blinks and self.time // (self.period if self.sight.apart else 1) % 2 == 1
 
     def dispatch(self, round: int, cohort: Ints, weights: Tensor) -> Dispatch:
-        self._round, self._wave = round, cohort
+        self._wave = cohort
         crafted = (Assignment(self._muted, cohort),) if self._is_muted else ()
         return Dispatch(crafted, watch=tuple(self.clients.tolist()) if self.sight.is_server else ())
 
@@ -72,7 +72,7 @@ class Listener:
 
     def _read_sum(self, update: Tensor) -> None:
         """A sum without a canary is read too, since its noise may recur in one with it."""
-        time, readings = self._round - 1, self.readings
+        time, readings = self.time, self.readings
         inside = np.isin(self.clients, self._wave) | (not self.sight.knows_cohorts)
         open_ = inside | (readings.expected[:, time] == 0)
         readings.values[open_, time] = self.probe.read(update).numpy()[self.kinds[open_]]

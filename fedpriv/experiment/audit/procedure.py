@@ -22,8 +22,9 @@ from fedpriv.scoring.audit_bounds import Curve
 _TRIALS = 100_000
 _SECONDS = 60  # as forecast, where the number of trials is not given
 _RUNS = 200  # wanted, since the test across runs gains little from any one
-_PILOT_SHARE = 0.03  # of the main runs' work, for each probe
-_PILOT_TRIALS = 16
+_PILOT_TRIALS = 300  # wanted, for each probe
+_PILOT_SHARES = (0.03, 0.15)  # but between these shares of its main trials
+_FEWEST_TRIALS = 16
 _DELTA = 1e-5
 _DELTAS = (*np.geomspace(1e-8, 1e-3, 6).tolist(), *np.geomspace(2e-3, 0.9, 24).tolist())  # where a curve is read
 _FALSE_RATES = np.array([0.001, 0.003, 0.01, 0.03, 0.1, 0.2, 0.35, 0.5, 0.7, 0.9])
@@ -61,8 +62,7 @@ class Auditor:
         """Call it after training, since the claim on trial is that of the real run's ledger."""
         started, trials, key = time.perf_counter(), self.trials, self.trials.setup.world.key.child("audit")
         tell("crafting canaries")
-        best = self._choose(trials.probes(self._most_in_a_run, key.child("canaries")), key.child("pilots"))
-        runs = self._runs(best.seats)
+        best, runs = self._choose(trials.probes(self._most_in_a_run, key.child("canaries")), key.child("pilots"))
         coins, values = key.child("coins").generator().integers(2, size=(runs, len(best.seats))), []
         for run in range(runs):
             tell(f"auditing, run {run + 1} of {runs}")
@@ -94,38 +94,47 @@ class Auditor:
             seconds=time.perf_counter() - started,
         )
 
-    def _choose(self, probes: list[Probe], key: Key) -> _Piloted:
-        """Every pilot may take as long as the first, which stands unless another is clearly better."""
+    def _choose(self, probes: list[Probe], key: Key) -> tuple[_Piloted, int]:
+        """The first probe, unless another is clearly better in its pilot, and the number of main runs."""
         first, *others = map(self._seats, probes)
-        runs = max(math.ceil(_PILOT_SHARE * self._runs(first)), math.ceil(_PILOT_TRIALS / len(first)))
-        best = self._pilot(first, runs, key.child(first.probe.name))
+        runs = math.ceil((self.settings.trials or _TRIALS) / len(first))
+        if self.settings.trials is None:
+            runs = min(runs, math.ceil(_SECONDS / self.trials.seconds(first)))
+        share = float(np.clip(_PILOT_TRIALS / (runs * len(first)), *_PILOT_SHARES))
+
+        def main_runs(seats: Seats) -> int:
+            """As many trials as the first probe would get, or as fit in its time."""
+            return math.ceil(runs * min(len(first) / len(seats), self.trials.seconds(first) / self.trials.seconds(seats)))
+
+        def piloted(seats: Seats, size: int) -> _Piloted:
+            pilot_runs = size * max(share * main_runs(seats), _FEWEST_TRIALS / len(seats))
+            return self._pilot(seats, math.ceil(pilot_runs), key.child(seats.probe.name, size))
+
+        best = piloted(first, 1)
         for seats in others:
-            affordable = round(runs * self.trials.seconds(first) / self.trials.seconds(seats))
-            if affordable * len(seats) >= _PILOT_TRIALS:
-                other = self._pilot(seats, affordable, key.child(seats.probe.name))
-                best = other if other.pilot.beats(best.pilot) else best
-        return best
+            if main_runs(seats) * len(seats) >= 2 * _FEWEST_TRIALS and piloted(seats, 1).pilot.beats(best.pilot):
+                again = piloted(seats, 2)  # a small pilot can win by luck
+                best = again if again.pilot.beats(best.pilot) else best
+        return best, main_runs(best.seats)
 
     def _pilot(self, seats: Seats, runs: int, key: Key) -> _Piloted:
-        coins = key.child("coins").generator().permutation(runs * len(seats)).reshape(runs, -1) % 2
+        half, coins = divmod(key.child("coins").generator().permutation(runs * len(seats)).reshape(runs, -1) % 4, 2)
         played = [self.trials.play(seats, coins[run], key.child("run", run)) for run in range(runs)]
-        filter = Filter.fit(np.array([readings.values for readings in played])[coins == 0])
-        scores = Scores(coins, np.array([filter.scores(readings) for readings in played]))
-        return _Piloted(seats, filter, Pilot.fit(scores))
+        values = np.array([readings.values for readings in played])
+        # Each half is scored by the other's filter. Its own would flatter a small pilot.
+        filters = [Filter.fit(values[(coins == 0) & (half == each)]) for each in (0, 1)]
+        scores = np.where(half, *([each.scores(readings) for readings in played] for each in filters))
+        return _Piloted(seats, Filter.fit(values[coins == 0]), Pilot.fit(Scores(coins, scores)))
 
     @property
     def _most_in_a_run(self) -> int:
-        return max(_PILOT_TRIALS, (self.settings.trials or _TRIALS) // _RUNS)
+        return max(_FEWEST_TRIALS, (self.settings.trials or _TRIALS) // _RUNS)
 
     def _seats(self, probe: Probe) -> Seats:
         """Fewer than fit, where that buys more runs for little."""
         seats, seconds = self.trials.seats(probe).first(self._most_in_a_run), self.trials.seconds
         limit = max(5 * seconds(seats.first(1)), _SECONDS / _RUNS)
         return seats.first(bisect_right(range(1, len(seats) + 1), limit, key=lambda count: seconds(seats.first(count))))
-
-    def _runs(self, seats: Seats) -> int:
-        runs = math.ceil((self.settings.trials or _TRIALS) / len(seats))
-        return runs if self.settings.trials else min(runs, math.ceil(_SECONDS / self.trials.seconds(seats)))
 
     def _claim(self) -> tuple[float | None, float, Curve]:
         """The epsilon, its delta, and the whole curve: what the accountant says of the real run at every delta."""

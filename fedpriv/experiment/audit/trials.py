@@ -126,6 +126,7 @@ class Trials:
         def program(nodes: Nodes) -> None:
             for cohort in islice(cohorts, plan.work.rounds):
                 coordinator.play(np.setdiff1d(cohort, removed, assume_unique=True), nodes.exchange)
+                listener.time += 1
 
         run_in_process(server_app(program), client_app(node), config.nodes)
         return listener.readings
