@@ -2,10 +2,11 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from itertools import product
 
 import numpy as np
-from scipy.special import ndtr
+from scipy import stats
 
 from fedpriv.privacy.workload import Floats
 from fedpriv.scoring.audit_bounds import (
@@ -33,10 +34,11 @@ class Scores:
 
 @dataclass(frozen=True)
 class Pilot:
-    """A normal law for the scores under each side of the coin. A poor fit costs power, and never validity."""
+    """A law for the scores under each side of the coin. A poor fit costs power, and never validity."""
 
     means: tuple[float, float]
     stds: tuple[float, float]
+    has_long_tails: bool  # so Laplace's law fits better than the normal one
     trials: int
 
     @staticmethod
@@ -46,7 +48,8 @@ class Pilot:
         stds = float(low.std() + floor), float(high.std() + floor)
         if abs(math.log(stds[0] / stds[1])) < 3 * math.sqrt(2 / scores.coins.size):  # no more than chance
             stds = (sum(stds) / 2,) * 2
-        return Pilot((float(low.mean()), float(high.mean())), stds, scores.coins.size)
+        kurtosis = float((((low - low.mean()) / (low.std() + floor)) ** 4).mean())  # 3 if normal, and 6 if Laplace
+        return Pilot((float(low.mean()), float(high.mean())), stds, kurtosis > 4.5, scores.coins.size)
 
     @property
     def threshold(self) -> float:
@@ -63,11 +66,12 @@ class Pilot:
     def guesses(self, canaries: int, delta: float) -> tuple[int, int]:
         """At how many of the lowest and of the highest scores to guess, for the best one-run bound."""
         means, stds = np.array(self.means), np.array(self.stds)
+        cdf = partial(stats.laplace.cdf, scale=0.5**0.5) if self.has_long_tails else stats.norm.cdf
 
         def foreseen(distance: float, both_ends: bool) -> tuple[float, tuple[int, int]]:
             gap = distance * stds.mean()
-            below = ndtr((self.threshold - gap - means) / stds) * both_ends
-            above = ndtr((means - self.threshold - gap) / stds)
+            below = cdf((self.threshold - gap - means) / stds) * both_ends
+            above = cdf((means - self.threshold - gap) / stds)
             low, high = (math.ceil(canaries * min(end.mean(), _MOST_GUESSES)) for end in (below, above))
             right = round((low + high) * (below[0] + above[1]) / max(below.sum() + above.sum(), 1e-300))
             return one_run_epsilon(Tally(canaries, low + high, right), delta), (low, high)

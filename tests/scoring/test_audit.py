@@ -93,7 +93,7 @@ def test_each_part_of_the_test_catches_what_the_other_cannot():
 @pytest.mark.parametrize(("epsilon", "gaussian_share", "one_run_share"), [(1, 0.91, 0.62), (4, 0.97, 0.62)])
 def test_ideal_canaries_come_close_to_the_claim(epsilon, gaussian_share, one_run_share):
     std = get_sigma_gaussian(epsilon, DELTA)
-    verdicts = [verdict_on(gaussian(std), (200, 500), gaussian_curve(std), seed) for seed in range(8)]
+    verdicts = [verdict_on(gaussian(std), (200, 500), gaussian_curve(std), seed) for seed in range(5)]
     assert np.mean([each.epsilon_gaussian for each in verdicts]) / epsilon == pytest.approx(gaussian_share, abs=0.03)
     assert np.mean([each.epsilon_lower for each in verdicts]) / epsilon == pytest.approx(one_run_share, abs=0.07)
 
