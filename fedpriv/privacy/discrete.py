@@ -74,7 +74,8 @@ class DiscreteChannel:
             if len(block):
                 exact = rotate(updates.full(block).mul_(scales[block, None]).div_(self.step))
                 generators = [keys[position].child("rounding").generator() for position in block.tolist()]
-                total += self._round(exact, generators).long().sum(0)
+                for row in self._round(exact, generators).long():
+                    total += row
         return total
 
     def _round(self, exact: Tensor, generators: Sequence[np.random.Generator]) -> Tensor:
@@ -112,11 +113,10 @@ class DiscreteChannel:
 
 
 def _round_randomly(exact: Tensor, generators: Sequence[np.random.Generator]) -> Tensor:
-    """Up with a chance equal to the fractional part, so without bias."""
-    uniform = np.empty(exact.shape, np.float32)
-    for generator, row in zip(generators, uniform, strict=True):
-        generator.random(dtype=np.float32, out=row)
-    return torch.from_numpy(uniform).add_(exact).floor_()
+    """Up with a chance equal to the fractional part, to 16 bits: about all that float32 holds of it."""
+    size = exact.shape[1]
+    bits = np.stack([each.bit_generator.random_raw(-(-size // 4)).view(np.int16)[:size] for each in generators])
+    return torch.add(exact, torch.from_numpy(bits).to(exact), alpha=2**-16).add_(0.5 + 2**-17).floor_()
 
 
 def _norms(rows: Tensor) -> Tensor:

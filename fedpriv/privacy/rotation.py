@@ -30,7 +30,7 @@ def unrotate(rows: Tensor, dimension: int) -> Tensor:
 def _walsh_hadamard(rows: Tensor) -> Tensor:
     """The matrix is a Kronecker product of small ones, and products with those beat a butterfly of tensor calls."""
     bits = rows.shape[1].bit_length() - 1
-    factors = max(1, math.ceil(bits / 6))
+    factors = max(1, math.ceil(bits / 5))
     out, done = rows, 1
     for index in range(factors):
         size = 1 << ((bits + index) // factors)

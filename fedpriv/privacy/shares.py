@@ -21,7 +21,7 @@ def draw_share(law: Law, variance: float, size: int, generator: np.random.Genera
     if variance < 1e-12:
         return np.zeros(size, np.int64)
     table = _table(law, variance)
-    return table.draw(size, generator) - len(table.entries) // 2
+    return table.draw(size, generator, first=-len(table.entries) // 2)
 
 
 def probabilities(law: Law, variance: float) -> Floats:
@@ -60,10 +60,11 @@ class AliasTable:
         masses[heavy] = full - (lacking[np.searchsorted(lacking, spare)] - spare)
         return AliasTable(masses * size + aliases)
 
-    def draw(self, size: int, generator: np.random.Generator) -> Ints:
-        draws, low = generator.bit_generator.random_raw(size).view(np.int64), len(self.entries) - 1
+    def draw(self, size: int, generator: np.random.Generator, first: int = 0) -> Ints:
+        """Outcomes are counted from `first`."""
+        draws, low = np.empty(size, np.int64), len(self.entries) - 1
         for start in range(0, size, _BLOCK):
-            block = draws[start : start + _BLOCK]
+            block = generator.bit_generator.random_raw(min(_BLOCK, size - start)).view(np.int64)
             block &= 2**_BITS - 1
             entries = self.entries.take(block & low)
             keeps = ((block | low) - entries) >> 63  # all ones or all zeros: `where` would branch at random
@@ -71,6 +72,7 @@ class AliasTable:
             block &= keeps
             block ^= entries
             block &= low
+            np.add(block, first, out=draws[start : start + _BLOCK])
         return draws
 
 

@@ -1,0 +1,18 @@
+# What each bit width of distributed DP costs in accuracy, beside a trusted server. Offline; under a minute.
+about:
+  title: How many bits does distributed DP need?
+  question: At epsilon 2, how close to a trusted server do clients get that add the noise themselves, in a narrow ring?
+  note: Cohorts are public in every arm. Each arm's clip and learning rate were tuned on validation data with equal effort.
+data: mnist5k
+clients: 2000
+cohort: 200
+rounds: 40
+model: linear
+algorithm: fedsgd
+arms: # rates and clips from `python benchmarks/tune.py scenario=distributed_dp`
+  central: {privacy: {name: central, cohorts: public, clip: 1.0}, algorithm.lr: 1.0}
+  16-bits: {privacy: {name: distributed, bits: 16, clip: 1.0}, algorithm.lr: 1.0}
+  16-bits-gaussian: {privacy: {name: distributed, bits: 16, noise: discrete_gaussian, clip: 1.0}, algorithm.lr: 1.0}
+  14-bits: {privacy: {name: distributed, bits: 14, clip: 1.0}, algorithm.lr: 1.0}
+  13-bits: {privacy: {name: distributed, bits: 13, clip: 1.0}, algorithm.lr: 1.0}
+  12-bits: {privacy: {name: distributed, bits: 12, clip: 1.0}, algorithm.lr: 1.0}
