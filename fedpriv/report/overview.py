@@ -16,6 +16,10 @@ from fedpriv.report.words import count, figure, span
 EVENTS = {
     "non_finite": "contributions were not finite, and counted as zero",
     "wrapped": "coordinates of the secure sum wrapped around; raise privacy.bits",
+    "saturated": "values were too large for the secure sum, and were cut off; lower algorithm.lr or scale the data",
+    "dropouts": "turns were missed by clients that dropped out",
+    "dropped_sums": "secure sums were given up, since too many clients had dropped out; raise tolerance.dropouts",
+    "garbled_sums": "secure sums came out as noise, since their masks were bound to different models",
     "refused": "turns were refused because the weights looked crafted",
 }
 _IN_COLUMNS = ("privacy", "privacy.unit", "privacy.epsilon", "defense")

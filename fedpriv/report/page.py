@@ -21,6 +21,7 @@ from fedpriv.report import (
     prototypes,
     theft,
     tradeoffs,
+    trust,
 )
 from fedpriv.report.arms import Arm, arms_of
 from fedpriv.report.blocks import Note, Section, Tone
@@ -30,6 +31,7 @@ from fedpriv.results import Result
 SECTIONS: tuple[Callable[[Sequence[Arm]], Section | None], ...] = (
     overview.section,
     guarantees.section,
+    trust.section,
     audit.section,
     theft.section,
     gallery.section,

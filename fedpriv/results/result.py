@@ -77,6 +77,7 @@ class Run:
             "epsilon": privacy.epsilon,
             "accuracy": summary.accuracy,
             **({"r2": summary.r2, "rmse": summary.rmse} if summary.is_regression else {}),
+            "nominal_epsilon": privacy.nominal_epsilon,
             "delta": privacy.delta,
             "noise_multiplier": privacy.noise_multiplier,
             **{f"against.{adversary}": epsilon for adversary, epsilon in vars(privacy.against).items()},
