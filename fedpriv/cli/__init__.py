@@ -9,6 +9,7 @@ from fedpriv.experiment import catalog
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    sys.path.append("")  # so that `_target_` finds a module in the current folder, as under `python -m`
     parser = _parser()
     # Settings may stand on both sides of -m.
     options, rest = parser.parse_known_args(arguments)

@@ -51,6 +51,7 @@ def attack(
     (progress or Progress()).stage(name)
     setup = set_up(world)
     if role == "server":
+        world.check_attacker(role, config.server)
         findings = {name: _attack_updates(source, setup, config.server, name)}
     else:
         model = copy.deepcopy(world.model).eval()
@@ -78,6 +79,11 @@ def _configure(source: Run, given: Layer) -> tuple[str, Config, Config]:
     for key in given.settings:
         if key.partition(".")[0] != role and key not in again:
             raise UserError(f"{key}: a finished run cannot change. Give a server or an observer, data.path or out.")
+    for key in again[1:]:
+        if key not in given.settings:
+            raise UserError(
+                f"{key}: that run's {key} was a Python object. Give it again: fedpriv.attack(..., {key}=...)."
+            )
     written = {key: value for key, value in source.config.items() if key != "about"}
     moved = Layer({key: value for key, value in given.settings.items() if key in again})
     original = resolve([Layer.of(written), moved])

@@ -29,6 +29,7 @@ from fedpriv.privacy.guarantee import Unit
 from fedpriv.privacy.workload import Ints, Ledger
 from fedpriv.rng import Key
 
+_FOR_ANY_LOSS = ("honest", "vigilant", "property")
 _MECHANISM = ("features", "model", "algorithm", "privacy", "defense")
 
 
@@ -85,7 +86,17 @@ class World:
         """An adversary's own randomness."""
         return self.key.child(f"adversary: {role}")
 
+    def check_attacker(self, role: str, choice: object) -> None:
+        """An attack that failed only for expecting another loss would pass for safety."""
+        name = choices.name_of(role, choice)
+        if self.config.loss is not None and role != "observer" and name not in (None, *_FOR_ANY_LOSS):
+            raise UserError(
+                f"loss: {role}={name} assumes the cross-entropy, and could fail for that reason alone. "
+                "Leave out loss, or attack the released model with observer=."
+            )
+
     def pose(self, role: str, choice: object, stage: Stage) -> Game:
+        self.check_attacker(role, choice)
         name = choices.name_of(role, choice) or type(choice).__name__
         return pose(choice, name, stage, self.key.child(f"game: {role}"), self.own_key(role))
 
