@@ -100,6 +100,7 @@ def _notes(summaries: list[Summary], privacy: Guarantee, in_full: bool) -> Itera
         )
     if nominal := max(summary.privacy.nominal_epsilon or 0 for summary in summaries):
         yield f"the nominal ε of {epsilon_text(nominal)} does not hold, since the run's own parties broke its trust."
+    yield from summaries[0].notes
     if summaries[0].stopped_by_budget:
         yield f"stopped after round {summaries[0].rounds}, since the next could exceed privacy.epsilon."
     for event in sorted({event for summary in summaries for event in summary.events}):

@@ -85,5 +85,6 @@ def train(setup: Setup, on_round: Callable[[RoundLine], None]) -> tuple[Trained,
             engine=setup.node.engine.description,
         ),
         events=dict(log.total.events),
+        notes=list(world.admitted.notes),
         versions={name: version(name) for name in ("fedpriv", "flwr", "torch", "numpy", "dp-accounting")},
     )

@@ -59,6 +59,7 @@ def settings_section(arms: Sequence[Arm]) -> Section:
     ]
     facts = [
         *([_listing("Noise multiplier", noises)] if noises else []),
+        *([_listing("Model", notes)] if (notes := [note for each in summaries for note in each.notes]) else []),
         _listing("Engine", (summary.federation.engine for summary in summaries)),
         _listing("Versions", (" ".join(pair) for summary in summaries for pair in summary.versions.items())),
     ]

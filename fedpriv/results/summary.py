@@ -59,6 +59,7 @@ class Summary:
     federation: Federation
     events: dict[str, int]  # how often, say, a contribution was not finite or a coordinate wrapped
     versions: dict[str, str]
+    notes: list[str] = field(default_factory=list)  # how the model was converted, and what its user should know
 
     @property
     def is_regression(self) -> bool:
