@@ -55,15 +55,15 @@ class FlowerData(Tabular, Pictures):
         declared = self._declared or (tuple(features[label].names) if label in classes else self.classes)
         choice = replace(self, label=label, user=user, classes=declared)
 
-        drop = self.drop if isinstance(self.drop, tuple | list) else (self.drop,)
-        images = [name for name, kind in features.items() if isinstance(kind, datasets.Image) and name not in drop]
-        nested = [name for name in drop if name in features and pa.types.is_nested(splits[0].data[name].type)]
-        tables = [_named(split, classes).drop_columns(nested) for split in splits]
+        images = [
+            name for name, kind in features.items() if isinstance(kind, datasets.Image) and name not in self._dropped
+        ]
+        tables = [_named(split, classes) for split in splits]
         if images:
             return choice._from_images(where, tables, images)
         columns = {name: tuple(features[name].names) for name in classes if name != label} | self.columns
-        choice = replace(choice, columns=columns, drop=tuple(name for name in drop if name not in nested))
-        return choice._from_grids([of_arrow(where, "a Flower data set", table) for table in tables])
+        choice = replace(choice, columns=columns)
+        return choice._from_grids([of_arrow(where, "a Flower data set", table, self._dropped) for table in tables])
 
     def _splits(self, datasets: ModuleType) -> list[Any]:
         """The training split, and the test split if there is one."""

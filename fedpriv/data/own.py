@@ -109,8 +109,8 @@ class OwnData:
 
 def scale_of(public: NDArray[Any]) -> tuple[float, float]:
     """A center and a spread, from public values."""
-    center = float(public.mean(dtype=np.float64))
-    return center, float(public.std(dtype=np.float64)) if public.min() < public.max() else max(abs(center), 1.0)
+    center, spread = float(public.mean(dtype=np.float64)), float(public.std(dtype=np.float64))
+    return center, spread if spread > 0 and public.min() < public.max() else max(abs(center), 1.0)
 
 
 def natural_order(name: str) -> tuple[float, str]:

@@ -45,7 +45,7 @@ def test_a_table_reads_as_a_frame_does(folder):
         table.class_encode_column("ill").to_parquet(folder / f"{name}.parquet")
     data = FlowerData(path=str(folder), user="patient", drop="tags").load()
     assert_same_records(data, Frame(rows=FRAME[:150], test=FRAME[150:], label="ill", user="patient").load())
-    with pytest.raises(UserError, match="column tags holds list"):
+    with pytest.raises(UserError, match="column tags cannot be read"):
         FlowerData(path=str(folder)).load()
     with pytest.raises(UserError, match=r"data\.path.*cannot be loaded"):
         FlowerData(path=str(folder), subset="absent").load()

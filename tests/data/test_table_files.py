@@ -60,7 +60,7 @@ def workbook(path, sheets):
 
 VARIANTS = {
     **{f"separator {mark!r}": as_text([HEADER, *ROWS], delimiter=mark) for mark in ";\t| "},
-    **{name: CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-le", "cp1252")},
+    **{name: CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-le", "utf-32", "cp1252")},
     "all in quotes": as_text([HEADER, *ROWS], quoting=csv.QUOTE_ALL),
     "windows line ends": CLEAN.replace("\n", "\r\n"),
     "old mac line ends": CLEAN.replace("\n", "\r"),
@@ -88,9 +88,9 @@ VARIANTS = {
 
 
 @pytest.mark.parametrize("name", VARIANTS)
-@pytest.mark.parametrize("split", ["auto", "record"])
-def test_a_variant_reads_as_the_clean_file(load, name, split):
-    assert_same_records(load(VARIANTS[name], split=split), load(CLEAN, split=split))
+def test_a_variant_reads_as_the_clean_file(load, name):
+    """Split by record, so that each row's hash must be the same too."""
+    assert_same_records(load(VARIANTS[name], split="record"), load(CLEAN, split="record"))
 
 
 def test_a_file_with_no_header_goes_by_numbers_or_given_names(load):
@@ -133,6 +133,14 @@ def test_other_formats_read_as_the_clean_file(load, tmp_path):
         load(book, sheet="rows")
     with pytest.raises(UserError, match="store the numbers as numbers"):
         load(book, decimal="comma")
+
+
+def test_a_frame_column_of_an_odd_type_is_read_or_named():
+    sparse = FRAME.astype({"age": pd.SparseDtype(int)})
+    assert_same_records(Frame(rows=sparse, label="ill").load(), Frame(rows=FRAME, label="ill").load())
+    with pytest.raises(UserError, match=r"column scan cannot be read.*data\.drop"):
+        Frame(rows=FRAME.assign(scan=b"\xff"), label="ill").load()
+    assert Frame(rows=FRAME.assign(scan=b"\xff"), label="ill", drop="scan").load().space.classes == 2
 
 
 def test_frames_compare_by_identity():

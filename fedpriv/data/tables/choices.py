@@ -45,6 +45,10 @@ class Tabular(OwnData, Conventions):
     task: Literal["auto", "classification", "regression"] = "auto"
     columns: dict[ColumnName, Declaration] = field(default_factory=dict, hash=False)  # declared public
 
+    @property
+    def _dropped(self) -> Sequence[ColumnName]:
+        return (self.drop,) if isinstance(self.drop, int | str) else self.drop
+
     def _from_grids(self, grids: Sequence[Grid]) -> Dataset:
         """From the training table, and maybe a test table."""
         roles = self._roles(grids[0])
@@ -91,8 +95,7 @@ class Tabular(OwnData, Conventions):
         label = find("data.label", self.label, filled if from_end else names, grid)
         user = None if self.user is None else find("data.user", self.user, names, grid)
         group = None if self.group is None else find("data.group", self.group, names, grid)
-        drop = self.drop if isinstance(self.drop, tuple | list) else (self.drop,)
-        dropped = {find("data.drop", each, names, grid) for each in drop}
+        dropped = {find("data.drop", each, names, grid) for each in self._dropped}
         declared = {find("data.columns", name, names, grid): each for name, each in self.columns.items()}
         if label == user or label in dropped:
             raise UserError(f"data.label: column {label} is also in data.{'user' if label == user else 'drop'}.")
@@ -150,7 +153,7 @@ class Csv(Tabular, Format):
     def load(self) -> Dataset:
         heading, files = Heading(self.label, self.header, self.names), {"data.path": self.path, "data.test": self.test}
         paths = {key: Path(file).expanduser() for key, file in files.items() if file is not None}
-        return self._from_grids([self._grid(key, path, heading) for key, path in paths.items()])
+        return self._from_grids([self._grid(key, path, heading, self._dropped) for key, path in paths.items()])
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -162,7 +165,9 @@ class Frame(Tabular):
 
     def load(self) -> Dataset:
         frames = {"data.rows": self.rows, "data.test": self.test}
-        return self._from_grids([of_frame(key, frame) for key, frame in frames.items() if frame is not None])
+        return self._from_grids(
+            [of_frame(key, frame, self._dropped) for key, frame in frames.items() if frame is not None]
+        )
 
     def __eq__(self, other: object) -> bool:
         """Frames compare cell by cell, so the same ones are asked for."""

@@ -2,11 +2,11 @@
 
 import csv
 import io
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 from zipfile import BadZipFile, ZipFile
 
 import numpy as np
@@ -20,6 +20,7 @@ from fedpriv.errors import UserError
 
 _SEPARATORS = {"comma": ",", "semicolon": ";", "tab": "\t", "pipe": "|", "space": " "}
 _ZIP, _XLS, _PARQUET = b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1"
+_PANDAS_ROW_NUMBERS = "__index_level_"
 _PACKED = (b"\x1f\x8b", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")
 
 
@@ -31,11 +32,11 @@ class Format:
     separator: Literal["comma", "semicolon", "tab", "pipe", "space"] | None = None
     sheet: str | None = None  # of a workbook; by default the largest
 
-    def _grid(self, key: str, path: Path, heading: Heading) -> Grid:
+    def _grid(self, key: str, path: Path, heading: Heading, drop: Collection[object]) -> Grid:
         """The content tells the kind of file, since names often lie."""
         content = read_bytes(key, path)
         if content.startswith(_PARQUET):
-            return _parquet(path, content)
+            return _parquet(path, content, drop)
         if content.startswith((_ZIP, _XLS)):
             return self._workbook(path, content, heading)
         if content.startswith(_PACKED):
@@ -89,42 +90,47 @@ class Format:
         return arrange(str(path), f"the sheet {sheet.name}{others}", enumerate(rows, 1), heading, None)
 
 
-def of_frame(where: str, frame: pd.DataFrame) -> Grid:
+def of_frame(where: str, frame: pd.DataFrame, drop: Collection[object]) -> Grid:
     """An index counts as columns if it has names."""
     check_cells(where, frame.size)
-    index = frame.index.to_frame(index=False)
-    levels = [(name, index.iloc[:, at]) for at, name in enumerate(frame.index.names) if name is not None]
-    items = [*frame.items(), *((name, values) for name, values in levels if name not in frame.columns)]
-    columns = [
-        pa.array(values if values.dtype.kind in "iuf" else values.astype("string"), from_pandas=True)
-        for _, values in items
-    ]
-    return _of_arrays(where, "a data frame", [str(name) for name, _ in items], columns)
+    named = [(at, name) for at, name in enumerate(frame.index.names) if name is not None and name not in frame.columns]
+    levels = [(name, pd.Series(frame.index.get_level_values(at))) for at, name in named]
+    return _typed(where, "a data frame", [(str(name), values) for name, values in (*frame.items(), *levels)], drop)
 
 
-def of_arrow(where: str, kind: str, table: pa.Table) -> Grid:
+def of_arrow(where: str, kind: str, table: pa.Table, drop: Collection[object]) -> Grid:
     check_cells(where, table.num_rows * table.num_columns)
-    names = [name for name in table.column_names if not name.startswith("__index_level_")]  # pandas' row numbers
-    return _of_arrays(where, kind, names, [table[name] for name in names])
+    columns = zip(table.column_names, table.columns, strict=True)
+    return _typed(where, kind, [each for each in columns if not each[0].startswith(_PANDAS_ROW_NUMBERS)], drop)
 
 
-def _of_arrays(where: str, kind: str, names: list[str], columns: list[pa.Array]) -> Grid:
-    if not columns or not len(columns[0]):
+def _typed(where: str, kind: str, columns: list[tuple[str, Any]], drop: Collection[object]) -> Grid:
+    """Numbers become their shortest exact text, so that every source is read in one way."""
+    if not columns or not len(columns[0][1]):
         raise UserError(f"{where} holds no rows. Give a table with a row for each record.")
     texts = []
-    for name, column in zip(names, columns, strict=True):
+    for name, values in columns:
         try:
-            text = column.cast(pa.large_string()).fill_null("")
-        except pa.ArrowException as error:
-            raise UserError(
-                f"{where}: column {name} holds {column.type}, and a cell must be one number, text or date. Leave the "
-                "column out, or spread it over several."
-            ) from error
-        texts.append(text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text)
-    return Grid(where, kind, names, texts, np.arange(1, len(texts[0]) + 1), separator=None)
+            texts.append(_as_text(values))
+        except (pa.ArrowException, UnicodeError) as error:
+            if name not in drop:
+                raise UserError(
+                    f"{where}: column {name} cannot be read as a number, a text or a date in each row ({error}). "
+                    "Convert it, or name it in data.drop."
+                ) from error
+            texts.append(pa.repeat(pa.scalar("", pa.large_string()), len(values)))
+    return Grid(where, kind, [name for name, _ in columns], texts, np.arange(1, len(texts[0]) + 1), separator=None)
 
 
-def _parquet(path: Path, content: bytes) -> Grid:
+def _as_text(values: Any) -> pa.Array:
+    if isinstance(values, pd.Series):
+        values = pd.Series(values.to_numpy()) if isinstance(values.dtype, pd.SparseDtype) else values
+        values = pa.array(values if values.dtype.kind in "iuf" else values.astype("string"), from_pandas=True)
+    text = values.cast(pa.large_string()).fill_null("")
+    return text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text
+
+
+def _parquet(path: Path, content: bytes, drop: Collection[object]) -> Grid:
     from pyarrow.parquet import ParquetFile
 
     try:
@@ -134,7 +140,7 @@ def _parquet(path: Path, content: bytes) -> Grid:
         table = file.read()
     except (pa.ArrowException, OSError) as error:
         raise UserError(f"{path} cannot be read as Parquet ({error}). Copy or write it again.") from error
-    return of_arrow(str(path), "Parquet", table)
+    return of_arrow(str(path), "Parquet", table, drop)
 
 
 def _sniff(text: io.TextIOWrapper) -> str:
