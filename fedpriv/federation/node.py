@@ -36,6 +36,7 @@ class Node:
     key: Key
     threat: Threat = field(default_factory=Threat)
     bind_masks: bool = False
+    dropout_key: Key | None = None  # in place of `key`, for a run that must lose the same clients as another
 
     def group(self, round: int, client: int) -> Group:
         return self.plan.group(client, self.holdings.rows_of(client), self.key.child("turn", round, client))
@@ -62,7 +63,7 @@ class Node:
     def _staying(self, clients: Ints, stage: Stage, order: Order) -> Ints:
         if not self.threat.dropouts:
             return clients
-        staying = self.threat.staying(clients, stage, self.key.child("dropouts", order.round))
+        staying = self.threat.staying(clients, stage, (self.dropout_key or self.key).child("dropouts", order.round))
         return np.union1d(staying, np.intersect1d(clients, order.sybils))
 
     def _train(self, node: int, order: Order, present: Ints, memory: Memory, silent: Ints) -> Reply:
@@ -112,8 +113,9 @@ class Node:
                 for client in np.intersect1d(clients, np.append(order.pooled, order.colluders)).tolist():
                     self._finish(total, order, client)
             yield None, total
-        for client in clients[is_alone].tolist():
-            yield client, self._finish(shift.messages(replace(assignment, clients=np.array([client]))), order, client)
+        if is_alone.any():
+            for client, message in shift.each_encoded(replace(assignment, clients=clients[is_alone])):
+                yield client, self._finish(message, order, client)
 
     def _finish(self, message: Tensor, order: Order, client: int) -> Tensor:
         """Add this client's noise in place, and make its selection."""

@@ -47,11 +47,20 @@ class Shift:
 
     def each_message(self, assignment: Assignment) -> Iterator[tuple[int, Tensor]]:
         """Their real-valued messages one by one, before noise. They still train together."""
-        for clients, _, updates in self._updates(assignment):
+        for client, _, row, scale in self._rows(assignment):
+            yield client, row.mul_(scale) if scale else row.zero_()
+
+    def each_encoded(self, assignment: Assignment) -> Iterator[tuple[int, Tensor]]:
+        """The same, as the channel sends them."""
+        for client, key, row, scale in self._rows(assignment):
+            yield client, self.node.plan.channel.encode(_as_updates(row[None]), scale[None], [key])
+
+    def _rows(self, assignment: Assignment) -> Iterator[tuple[int, Key, Tensor, Tensor]]:
+        for clients, keys, updates in self._updates(assignment):
             scales = self._scales(clients, updates)
             for block in self._blocks(updates):
                 for position, row in zip(block.tolist(), updates.full(block), strict=True):
-                    yield int(clients[position]), row.mul_(scales[position]) if scales[position] else row.zero_()
+                    yield int(clients[position]), keys[position], row, scales[position]
 
     def miss(self, assignment: Assignment) -> None:
         """These clients vanish before they train, but keep what they downloaded."""
