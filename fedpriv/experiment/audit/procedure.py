@@ -20,7 +20,7 @@ from fedpriv.scoring.audit import Pilot, Scores, judge, true_rates
 from fedpriv.scoring.audit_bounds import Curve
 
 _TRIALS = 100_000
-_SECONDS = 60  # as forecast, where the number of trials is not given
+_SECONDS = 55  # as forecast, where the number of trials is not given
 _RUNS = 200  # wanted, since the test across runs gains little from any one
 _PILOT_TRIALS = 300  # wanted, for each probe
 _PILOT_SHARES = (0.03, 0.15)  # but between these shares of its main trials
@@ -104,7 +104,9 @@ class Auditor:
 
         def main_runs(seats: Seats) -> int:
             """As many trials as the first probe would get, or as fit in its time."""
-            return math.ceil(runs * min(len(first) / len(seats), self.trials.seconds(first) / self.trials.seconds(seats)))
+            return math.ceil(
+                runs * min(len(first) / len(seats), self.trials.seconds(first) / self.trials.seconds(seats))
+            )
 
         def piloted(seats: Seats, size: int) -> _Piloted:
             pilot_runs = size * max(share * main_runs(seats), _FEWEST_TRIALS / len(seats))

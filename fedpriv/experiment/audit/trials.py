@@ -117,6 +117,7 @@ class Trials:
             holdings=self._holdings(seats, coins),
             behavior=HonestClient(),
             key=key.child("clients"),
+            dropout_key=setup.node.key,  # the claim is for the dropouts that the real run had
         )
         cohorts = plan.sampler.cohorts(key.child("cohorts")) if plan.sampler.is_secret else self._public_cohorts
         # Where cohorts are public, a user without records still attends.
@@ -138,16 +139,16 @@ class Trials:
         share = work.cohort / work.clients
         held = work.sizes[clients] if self.unit == "user" else canaries
         records = share * (held * work.steps[clients] * work.batches[clients] / work.sizes[clients]).sum()
-        waves = len(self.plan.waves(np.arange(work.cohort), Key(b"")))
+        waves = len(self.plan.waves(np.arange(work.cohort), Key.from_seed(0)))
         alone = work.cohort if self.plan.last_cut else share * len(clients) * self.sight.apart
         built = work.cohort * (terms.secure or terms.defense is not None)
         built += work.cohort * work.steps.mean() * (self.plan.rule.noise > 0)
         microseconds = (
-            (2 * waves + alone) * (700 + work.dimension / 60)
-            + alone * 300 * (work.steps.mean() - 1)
-            + work.cohort * work.steps.mean() * 15
-            + built * (50 + work.dimension / 150)
-            + records * (2 + self._flops / 10_000)
+            waves * (2500 + work.dimension / 30)
+            + alone * (450 + work.dimension / 50)
+            + built * (100 + work.dimension / 40)
+            + work.cohort * (15 * work.steps.mean() + 2000 * terms.masks)
+            + records * (self._flops / 40_000 + (1 if self.unit == "user" else 12))
         )
         return float(work.rounds * microseconds / 1e6)
 
@@ -175,6 +176,7 @@ class Trials:
     def _worst_off(self) -> Ints:
         """The clients whose canaries would show most, since a claim is about the worst-off."""
         work, exposure = self.plan.work, self._turns.astype(float)
+        exposure[self.setup.node.threat.honest(work.clients) :] = 0
         if self.unit == "instance":
             exposure *= work.steps * (work.batches / work.sizes) ** 2
         elif not self.sight.apart:
