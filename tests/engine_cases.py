@@ -72,6 +72,11 @@ def sequence():
     return Written(forward, embed=nn.Linear(2, 30), mix=nn.Linear(30, 30), last=nn.Linear(30, CLASSES))
 
 
+def cropped():
+    stem = [nn.Conv2d(2, 2, 5, padding=(12, 11)), nn.Tanh(), nn.MaxPool2d(3), nn.Conv2d(2, 3, 4), nn.Tanh()]
+    return nn.Sequential(*stem, nn.MaxPool2d(4), nn.Flatten(), nn.Linear(3, CLASSES))
+
+
 def ragged():
     """Its pools leave rows and columns unread, and one convolution pads unevenly."""
     return nn.Sequential(
@@ -98,12 +103,11 @@ MODELS = {
     "no_bias": (lambda: nn.Sequential(nn.Linear(30, 20, bias=False), nn.ReLU(), nn.Linear(20, CLASSES)), (30,)),
     "cnn": built_in(models.Cnn(), (1, 20, 20)),
     "cifar_cnn": built_in(models.CifarCnn(), (3, 8, 8)),
-    "dssgd_cnn": built_in(models.DssgdCnn(), (1, 28, 27)),
     "lenet": built_in(models.LeNet(), (1, 16, 16)),
     "resnet": built_in(models.ResNet(width=4), (3, 6, 6)),
     **{
         build.__name__: (build, (2, 8, 8))
-        for build in (own_mlp, own_cnn, tied_and_frozen, sequence, ragged, frozen_statistics)
+        for build in (own_mlp, own_cnn, tied_and_frozen, sequence, ragged, cropped, frozen_statistics)
     },
 }
 

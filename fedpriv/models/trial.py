@@ -1,9 +1,11 @@
 """One watched forward pass of a model, which can say in which layer something went wrong."""
 
+import random
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -37,7 +39,7 @@ class Trial:
 
         def note(place: str, values: Any) -> None:
             values = values[0] if isinstance(values, tuple) and values else values
-            if isinstance(values, Tensor) and values.shape[:1] == x.shape[:1]:
+            if isinstance(values, Tensor) and not values.is_nested and values.shape[:1] == x.shape[:1]:
                 path.append((place, values[FOLLOWED].detach().clone()))
 
         def enter(place: str, layer: nn.Module, inputs: Any) -> None:
@@ -47,7 +49,7 @@ class Trial:
         def leave(layer: nn.Module, inputs: Any, outputs: Any) -> None:
             note(f"in {inside.pop()}", outputs)
 
-        hooks = []
+        hooks, generators = [], (random.getstate(), np.random.get_state())  # noqa: NPY002
         for name, layer in model.named_modules():
             if isinstance(layer, torch.jit.ScriptModule):
                 raise UserError(f"model: '{name or 'it'}' is TorchScript. Give the module that it was made from.")
@@ -62,6 +64,8 @@ class Trial:
                 "Fit the model to these records."
             ) from error
         finally:
+            random.setstate(generators[0])
+            np.random.set_state(generators[1])  # noqa: NPY002
             for hook in hooks:
                 hook.remove()
 

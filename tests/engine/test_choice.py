@@ -10,8 +10,11 @@ from torch import nn
 from torch.nn import functional as F
 from torch.testing import assert_close
 
-from fedpriv.engine import Rule, engine_for
+from fedpriv.engine import Layout, Rule, engine_for
+from fedpriv.engine.convolution import Convolution
 from fedpriv.engine.trace import trace
+from fedpriv.models import DssgdCnn
+from fedpriv.space import Space
 
 
 class Reversed(torch.autograd.Function):
@@ -98,6 +101,13 @@ def test_a_module_that_remembers_takes_the_loop(forward):
 def test_a_branch_on_pythons_generator_takes_the_loop():
     model, x, _ = around(lambda h: h if random.random() < 0.999 else -h)
     assert "random numbers" in engine_for(model, x).description
+
+
+def test_work_that_no_pool_reads_is_skipped():
+    model = DssgdCnn().build(Space((1, 28, 28), 10))
+    assert Layout.of(model).size == 105_506
+    nodes = trace(model, torch.zeros(2, 1, 28, 28)).nodes
+    assert [node.shape for node in nodes if isinstance(node.operation, Convolution)] == [(32, 24, 24), (64, 4, 4)]
 
 
 def test_hooks_are_honored():

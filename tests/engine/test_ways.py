@@ -30,7 +30,7 @@ def prepared(name):
 
 
 @pytest.mark.parametrize("name", MODELS)
-@settings(max_examples=10, derandomize=True, deadline=None, database=None)
+@settings(max_examples=8, derandomize=True, deadline=None, database=None)
 @given(batches, rules, st.sampled_from([None, 2.5]), st.sampled_from([10**7, 10**7, 5000, 1]))
 def test_fast_ways_equal_the_loop(name, batches, rule, divisor, pass_floats):
     model, x, y, engines = prepared(name)

@@ -1,6 +1,7 @@
 """What is accepted, converted and refused before round 1."""
 
 import copy
+import random
 import threading
 
 import numpy as np
@@ -136,6 +137,10 @@ def test_a_forward_pass_may_not_write_to_a_parameter():
 def test_what_is_accepted_with_a_catch_is_pointed_out(build, told):
     (note,) = admit(build(), VECTORS, unit="user").notes
     assert told in note
+
+
+def test_randomness_from_python_is_not_taken_for_mixing():
+    assert admit(around(lambda m, h: h * random.random()), VECTORS, unit="instance").notes == ()
 
 
 def test_a_plain_model_is_accepted_untouched():

@@ -1,0 +1,86 @@
+"""The examples of docs/models.md, and whole runs with a user's model."""
+
+import copy
+import re
+import shlex
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from engine_cases import resnet18
+from torch import nn
+from torch.testing import assert_close
+
+import fedpriv
+from fedpriv.cli import main
+
+DOCS = Path(__file__).parents[2] / "docs"
+
+
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
+@pytest.mark.parametrize("page", ["models.md", "engine.md"])
+def test_the_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "mine", raising=False)
+    blocks = re.findall(r'```(\w+)(?: title="(.+?)")?\n(.*?)```', (DOCS / page).read_text(), re.DOTALL)
+    assert blocks
+    names = {"__name__": "example"}
+    for language, title, code in blocks:
+        if title:
+            Path(title).write_text(code)
+        elif language == "bash":
+            assert main(shlex.split(code.removeprefix("fedpriv"))) == 0
+        else:
+            exec(code, names)
+
+
+def normed():
+    return nn.Sequential(nn.Flatten(), nn.Linear(784, 16), nn.BatchNorm1d(16), nn.ReLU(), nn.Linear(16, 10))
+
+
+def test_batch_norm_runs_without_dp_and_its_statistics_are_saved(tmp_path):
+    model = normed()
+    before = copy.deepcopy(model.state_dict())
+    adam = {"name": "fedavg", "batch_size": 13, "optimizer": "adam", "server_lr": 0.01}
+    result = fedpriv.run(model=model, algorithm=adam, cohort=2, rounds=20, eval_every=0, seed=0, out=tmp_path / "run")
+    assert_close(model.state_dict(), before, rtol=0, atol=0)
+    saved = result.runs[0].state_dict()
+    assert {k: (v.shape, v.dtype) for k, v in saved.items()} == {k: (v.shape, v.dtype) for k, v in before.items()}
+    assert (saved["2.running_var"] > 0).all() and saved["2.running_mean"].any()
+    model.load_state_dict(saved)
+    test = fedpriv.Mnist5k().load().test
+    accuracy = (model.eval()(test.x).argmax(1) == test.y).double().mean().item()
+    assert accuracy == pytest.approx(result.summary.accuracy) and accuracy > 0.7
+
+
+@pytest.mark.parametrize(
+    "privacy",
+    [
+        fedpriv.Central(noise_multiplier=1),
+        fedpriv.Local(unit="instance", noise_multiplier=1),
+        fedpriv.Distributed(noise_multiplier=1),
+    ],
+)
+def test_a_stock_resnet_18_completes_a_dp_round(privacy, tmp_path):
+    settings = {"model": resnet18, "model.width": 4, "privacy": privacy, "algorithm.batch_size": 4}
+    result = fedpriv.run(**settings, cohort=3, rounds=1, seed=0, out=tmp_path / "run")
+    saved = result.runs[0].state_dict()
+    assert saved.keys() == dict(resnet18(1, 10, 4).named_parameters()).keys()
+    assert result.summary.federation.parameters == sum(map(torch.numel, saved.values()))
+    assert all(value.isfinite().all() for value in saved.values()) and (saved["1.weight"] != 1).all()
+    assert result.summary.federation.engine.startswith("factored")
+
+
+def test_a_run_on_a_python_object_can_be_attacked_once_it_is_given_again(tmp_path):
+    model = normed()
+    fedpriv.run(model=model, rounds=1, cohort=2, out=tmp_path / "run")
+    with pytest.raises(fedpriv.UserError, match="was a Python object"):
+        fedpriv.attack(tmp_path / "run", observer="loss_threshold")
+    assert fedpriv.attack(tmp_path / "run", observer="loss_threshold", model=model).summary.attacks
+
+
+def test_an_attack_that_assumes_the_cross_entropy_refuses_another_loss(tmp_path):
+    with pytest.raises(fedpriv.UserError, match="server=inversion assumes the cross-entropy"):
+        fedpriv.run(loss=nn.MultiMarginLoss, server="inversion", out=tmp_path / "run")
