@@ -1,7 +1,7 @@
 """Recurrent layers for many owners at once, each with its own weights.
 
-`gates` are the inputs' share of the gates, of shape (owners, time, records, gates). The outputs have shape (owners,
-records, time, width). Autograd alone would write a weight-sized gradient for each time step; here it is one product.
+Sequences have shape (owners, records, time, width). The weights are torch's: of the inputs and of the hidden state,
+then their biases. Autograd alone would write a weight-sized gradient for each time step; here it is one product.
 """
 
 from typing import Any
@@ -12,15 +12,22 @@ from torch import Tensor
 from fedpriv.engine.layers import tanh
 
 
-def lstm(gates: Tensor, weight: Tensor, hidden: Tensor, cell: Tensor) -> tuple[Tensor, ...]:
-    out, cell = _Lstm.apply(gates, weight, hidden, cell)  # type: ignore[no-untyped-call]
+def lstm(x: Tensor, hidden: Tensor, cell: Tensor, *weights: Tensor) -> tuple[Tensor, ...]:
+    of_input, of_hidden, input_bias, hidden_bias = weights
+    # One product a step gives the gates, from the hidden state, the input and a constant 1.
+    weight = torch.cat([of_hidden, of_input, (input_bias + hidden_bias)[..., None]], 2)
+    shared = not any(each.stride(0) for each in weights)
+    out, cell = _Lstm.apply(x, hidden, cell, weight, shared)  # type: ignore[no-untyped-call]
     return out, out[:, :, -1], cell
 
 
-def gru(gates: Tensor, weight: Tensor, bias: Tensor, hidden: Tensor) -> tuple[Tensor, ...]:
+def gru(x: Tensor, hidden: Tensor, *weights: Tensor) -> tuple[Tensor, ...]:
+    of_input, weight, input_bias, bias = weights
+    gates = torch.baddbmm(input_bias[:, None], x.transpose(1, 2).flatten(1, 2), of_input.mT)
+    gates = torch.unflatten(gates, 1, (x.shape[2], -1))  # time first
     history: list[Tensor] = []
     offsets = _WeightGradient.apply(bias[:, None, None].expand_as(gates), weight, history)  # type: ignore[no-untyped-call]
-    matrix, outs = _once_if_shared(weight.detach()).mT, []
+    matrix, outs = (weight if weight.stride(0) else weight[0]).detach().mT, []
     for given, offset in zip(gates.unbind(1), offsets.unbind(1), strict=True):
         history.append(hidden.detach())
         reset, update, new = given.chunk(3, 2)
@@ -34,42 +41,44 @@ class _Lstm(torch.autograd.Function):
     """Written out by hand, which takes a third of the calls that autograd would make."""
 
     @staticmethod
-    def forward(context: Any, gates: Tensor, weight: Tensor, hidden: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
-        gates = gates.transpose(0, 1).clone(memory_format=torch.contiguous_format)
-        hiddens, cells, squashed = gates.new_empty(3, len(gates) + 1, *hidden.shape)
-        hiddens[0], cells[0] = hidden, cell
-        matrix = _once_if_shared(weight).mT.contiguous()
-        for time, (now, enter, forget, new, leave) in enumerate(zip(gates, *gates.chunk(4, 3), strict=True)):
-            _add_product(now, hiddens[time], matrix)
-            candidate = tanh(new)
-            now.sigmoid_()
-            new.copy_(candidate)
-            squashed[time] = tanh(torch.mul(forget, cells[time], out=cells[time + 1]).addcmul_(enter, candidate))
-            torch.mul(leave, squashed[time], out=hiddens[time + 1])
-        context.save_for_backward(gates, weight, hiddens, cells, squashed)
-        return hiddens[1:].permute(1, 2, 0, 3), cells[-1].clone()
+    def forward(context: Any, x: Tensor, hidden: Tensor, cell: Tensor, weight: Tensor, shared: bool) -> Any:
+        steps, width = x.shape[2], hidden.shape[2]
+        seen = x.new_ones(steps + 1, *x.shape[:2], weight.shape[2])
+        seen[:-1, ..., width:-1], seen[0, ..., :width] = x.permute(2, 0, 1, 3), hidden
+        weight = weight[0] if shared else weight
+        matrix, history = weight.mT.contiguous(), []
+        for now, next_hidden in zip(seen, seen[1:, ..., :width], strict=False):
+            gates = now @ matrix
+            new = tanh(gates[..., 2 * width : 3 * width])
+            enter, forget, _, leave = gates.sigmoid_().chunk(4, 2)
+            before, cell = cell, torch.addcmul(forget * cell, enter, new)
+            torch.mul(leave, squashed := tanh(cell), out=next_hidden)
+            history.append((gates, new, before.detach(), squashed))
+        context.saved = seen, weight.detach(), history
+        return seen[1:, ..., :width].permute(1, 2, 0, 3).clone(), cell
 
     @staticmethod
-    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, Tensor | None, Tensor, Tensor]:
-        gates, weight, hiddens, cells, squashed = context.saved_tensors
-        of_out, of_cell = gradients
-        steps, owners, records, size = gates.shape
-        of_gates, now = gates.new_empty(owners, steps, records, size), torch.empty_like(gates[0])
-        of_hidden, matrix, aten = torch.zeros_like(of_cell), _once_if_shared(weight), torch.ops.aten
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor, None]:
+        (seen, weight, history), (of_out, of_cell), aten = context.saved, gradients, torch.ops.aten
+        owners, records, steps, width = of_out.shape
+        of_gates, now = seen.new_empty(owners, steps, records, 4 * width), torch.empty_like(history[0][0])
         of_enter, of_forget, of_new, of_leave = now.chunk(4, 2)
+        of_hidden, of_x = torch.zeros_like(of_cell), []
         for time in reversed(range(steps)):
-            enter, forget, new, leave = gates[time].chunk(4, 2)
-            of_hidden += of_out[:, :, time]
-            of_cell = aten.tanh_backward(of_hidden * leave, squashed[time]).add_(of_cell)
+            gates, new, before, squashed = history.pop()
+            enter, forget, _, leave = gates.chunk(4, 2)
+            of_hidden = of_hidden + of_out[:, :, time]
+            of_cell = aten.tanh_backward(of_hidden * leave, squashed).add_(of_cell)
             torch.mul(of_cell, new, out=of_enter)
-            torch.mul(of_cell, cells[time], out=of_forget)
-            torch.mul(of_hidden, squashed[time], out=of_leave)
-            aten.sigmoid_backward(now, gates[time], grad_input=now)
+            torch.mul(of_cell, before, out=of_forget)
+            torch.mul(of_hidden, squashed, out=of_leave)
+            aten.sigmoid_backward(now, gates, grad_input=now)
             aten.tanh_backward(of_cell * enter, new, grad_input=of_new)
-            of_gates[:, time] = now
-            of_hidden, of_cell = now @ matrix, of_cell.mul_(forget)
-        seen = hiddens[:-1].transpose(0, 1).flatten(1, 2)
-        return of_gates, of_gates.flatten(1, 2).mT @ seen if context.needs_input_grad[1] else None, of_hidden, of_cell
+            of_gates[:, time], of_seen = now, now @ weight
+            of_hidden, of_cell = of_seen[..., :width], of_cell.mul_(forget)
+            of_x.append(of_seen[..., width:-1])
+        of_weight = of_gates.flatten(1, 2).mT @ seen[:-1].transpose(0, 1).flatten(1, 2)
+        return torch.stack(of_x[::-1], 2), of_hidden, of_cell, of_weight, None
 
 
 class _WeightGradient(torch.autograd.Function):
@@ -86,14 +95,3 @@ class _WeightGradient(torch.autograd.Function):
         if not context.needs_input_grad[1]:
             return gradient, None, None
         return gradient, gradient.flatten(1, 2).mT @ torch.cat(context.history, 1), None
-
-
-def _once_if_shared(weight: Tensor) -> Tensor:
-    return weight if weight.stride(0) else weight[0]
-
-
-def _add_product(total: Tensor, rows: Tensor, matrix: Tensor) -> None:
-    if matrix.dim() == 2:
-        total.flatten(0, 1).addmm_(rows.flatten(0, 1), matrix)
-    else:
-        total.baddbmm_(rows, matrix)

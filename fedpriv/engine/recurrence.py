@@ -5,7 +5,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from fedpriv.engine import cells
 from fedpriv.engine.attention import Drop
@@ -41,15 +40,9 @@ def _fused(kernel: Callable[..., Any], x: Tensor, state: list[Tensor], weights: 
 
 
 def _vectorized(x: Tensor, state: list[Tensor], weights: Sequence[Tensor]) -> Any:
-    input_weight, hidden_weight, *biases = weights
-    input_bias, hidden_bias = biases or (hidden_weight.new_zeros(len(hidden_weight)),) * 2
-    if len(state) == 2:
-        input_bias = input_bias + hidden_bias
-    # With the bias as one more column, the largest tensor here is written once and its gradient read once.
-    weight = torch.cat([input_weight, input_bias[:, None]], 1)
-    gates = functional.linear(functional.pad(x.transpose(0, 1), (0, 1), value=1.0), weight)
-    cell, rest = (cells.lstm, state) if len(state) == 2 else (cells.gru, [hidden_bias, *state])
-    return _Unrolled.apply(cell, gates, hidden_weight, *rest)  # type: ignore[no-untyped-call]
+    no_biases = [weights[1].new_zeros(len(weights[1]))] * (4 - len(weights))
+    cell = cells.lstm if len(state) == 2 else cells.gru
+    return _Unrolled.apply(cell, x, *state, *weights, *no_biases)  # type: ignore[no-untyped-call]
 
 
 class _Unrolled(torch.autograd.Function):

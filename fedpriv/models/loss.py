@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -49,8 +50,10 @@ class CustomLoss(Supplied):
             self.attempt(doing, partial(self._check, loss, outputs, labels))
         vectorized = _Apart(function, vectorized=True)
         try:
-            vectorized(outputs, labels)
-        except RuntimeError:  # it branches on values
+            with warnings.catch_warnings():
+                warnings.filterwarnings("error", "There is a performance drop")
+                vectorized(outputs, labels)
+        except (RuntimeError, UserWarning):  # it branches on values, or calls something with no batched form
             return loss
         return vectorized
 

@@ -30,6 +30,7 @@ def focal(outputs, labels, gamma=0):
         (CustomLoss(lambda o, y: F.cross_entropy(o, y)), PLAIN),
         (CustomLoss(lambda o, y: F.cross_entropy(o, y) if o.max() < 99 else o.sum()), PLAIN),
         (CustomLoss(nn.CrossEntropyLoss, {"weight": [1, 2, 3]}), PLAIN * (LABELS + 1)),
+        (CustomLoss(nn.MultiMarginLoss), F.multi_margin_loss(OUTPUTS, LABELS, reduction="none")),
         (CustomLoss(focal, {"gamma": 2}), focal(OUTPUTS, LABELS, 2)),
     ],
 )
