@@ -46,7 +46,7 @@ class _Lstm(torch.autograd.Function):
         seen = x.new_ones(steps + 1, *x.shape[:2], weight.shape[2])
         seen[:-1, ..., width:-1], seen[0, ..., :width] = x.permute(2, 0, 1, 3), hidden
         weight = weight[0] if shared else weight
-        matrix, history = weight.mT.contiguous(), []
+        matrix, history = weight.mT, []
         for now, next_hidden in zip(seen, seen[1:, ..., :width], strict=False):
             gates = now @ matrix
             new = tanh(gates[..., 2 * width : 3 * width])
