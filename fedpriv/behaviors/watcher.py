@@ -41,3 +41,9 @@ class Watcher:
 
     def observe(self, seen: SeenUpdate) -> None:
         self.seen.append(seen)
+
+    def state_dict(self) -> list[SeenUpdate]:
+        return self.seen
+
+    def load_state_dict(self, state: list[SeenUpdate]) -> None:
+        self.seen[:] = state

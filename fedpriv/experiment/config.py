@@ -16,7 +16,7 @@ from fedpriv.federation.threat import Threat
 from fedpriv.models import BatchNormPolicy, CustomLoss, Mlp, ModelChoice
 from fedpriv.privacy import Distributed, NoPrivacy, PrivacyChoice
 from fedpriv.secagg import Tolerance
-from fedpriv.settings import Count, Index
+from fedpriv.settings import Count, Index, NonNegative
 
 UNCHOSEN_PARTITION = Iid()  # told from a chosen one by identity
 
@@ -49,6 +49,7 @@ class Config:
     nodes: Annotated[int, Field(ge=1, le=1024)] = 1
     device: Literal["auto", "cpu"] = "auto"
     eval_every: Index | None = None  # ten times a run; 0 is only at the end
+    checkpoint_seconds: NonNegative = 30.0  # at least so long between two; 0 is after every round
     seed: Index | None = None  # from the operating system
     federation_seed: Index | None = None  # for the partition, initial model and public cohorts; by default from `seed`
 

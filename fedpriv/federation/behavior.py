@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Protocol, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 from torch import Tensor
 
@@ -44,6 +44,16 @@ class Server(Protocol):
 
     def observe(self, seen: SeenUpdate) -> None:
         """Receive an update that `dispatch` asked to watch."""
+
+
+class Resumable(Protocol):
+    """A running server, client or defense that can be saved. A run with any other is resumed from round 1."""
+
+    def state_dict(self) -> Any:
+        """All that the rounds have changed in it: numbers, text, tensors and arrays, in lists, sets and dicts."""
+
+    def load_state_dict(self, state: Any) -> None:
+        """Called on one that has just been started."""
 
 
 @runtime_checkable

@@ -1,7 +1,7 @@
 """A Flower grid whose nodes live in this process: no Ray, no socket and no telemetry."""
 
 import copy
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import count
 
 from flwr.app import Context, Message, RecordDict
@@ -19,11 +19,12 @@ _SERVER = 1  # the node id of Flower's SuperLink
 class InProcessGrid(Grid):
     """Delivers each message as it is pushed. An exception in a client reaches the server's caller as it is."""
 
-    def __init__(self, app: ClientApp, nodes: int) -> None:
+    def __init__(self, app: ClientApp, nodes: int, states: Sequence[RecordDict] = ()) -> None:
         self._app = app
         self._run = Run.create_empty(_RUN)
+        states = states or [RecordDict() for _ in range(nodes)]
         self._contexts = {
-            node: Context(_RUN, node, {"partition-id": index, "num-partitions": nodes}, RecordDict(), {})
+            node: Context(_RUN, node, {"partition-id": index, "num-partitions": nodes}, states[index], {})
             for index, node in enumerate(range(_SERVER + 1, _SERVER + 1 + nodes))
         }
         self._ids = map(str, count())
@@ -60,6 +61,7 @@ class InProcessGrid(Grid):
         return self.pull_messages(self.push_messages(messages))
 
 
-def run_in_process(server: ServerApp, client: ClientApp, nodes: int) -> None:
+def run_in_process(server: ServerApp, client: ClientApp, nodes: int, states: Sequence[RecordDict] = ()) -> None:
+    """The nodes keep their state in `states`, if it is given."""
     TaskIdentity.run_id, TaskIdentity.node_id, TaskIdentity.task_id = _RUN, _SERVER, 1
-    server(InProcessGrid(client, nodes), Context(_RUN, _SERVER, {}, RecordDict(), {}))
+    server(InProcessGrid(client, nodes, states), Context(_RUN, _SERVER, {}, RecordDict(), {}))
