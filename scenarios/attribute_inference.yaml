@@ -5,7 +5,7 @@ about:
   note: >-
     A gain over imputation that non-members share is knowledge of the population. Only what members gain beyond
     that is leakage about a record. With 221 of each, a gap of a few points goes unseen.
-    Rates and clips are not tuned here, so DP's cost in accuracy may be overstated.
+    The private arm's clip and learning rate were tuned on validation data. The others share a rate that overfits.
 data: diabetes
 clients: 4
 rounds: 300
@@ -16,4 +16,5 @@ arms:
   stopped-early: {rounds: 10}
   overfitted: {}
   overfitted-age: {observer.column: 0}
-  local-instance: {rounds: 10, privacy: {name: local, unit: instance, epsilon: 4}, algorithm.lr: 0.05}
+  # Rate and clip from `python benchmarks/tune.py scenario=attribute_inference arms=local-instance`.
+  local-instance: {rounds: 10, privacy: {name: local, unit: instance, epsilon: 4, clip: 1.0}, algorithm.lr: 0.5}

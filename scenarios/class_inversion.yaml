@@ -5,22 +5,25 @@ about:
   note: >-
     These pictures are class prototypes, and nobody's record. DP is meant to let a model learn what many records share,
     so a useful private model still yields them. They matter where a class is one person, as with faces.
-    Rates and clips are not tuned here, so DP's cost in accuracy may be overstated.
+    Each arm's clip and learning rate were tuned on validation data with equal effort, and with no attack.
 data: mnist5k
 clients: 4
 rounds: 20
 model: {name: mlp, hidden: [64]}
-algorithm: {name: fedavg, lr: 0.05, batch_size: 50}
+algorithm: {name: fedavg, lr: 0.25, batch_size: 50}
 observer: class_inversion
-arms:
+arms: # rates and clips from `python benchmarks/tune.py scenario=class_inversion`
   untrained: {rounds: 0}
   none: {}
   gan: {client: {name: gan, label: 3}, observer: none}
   gan-without-injection: {client: {name: gan, label: 3, inject: 0}, observer: none}
-  local-instance: {client: {name: gan, label: 3}, privacy: {name: local, unit: instance, epsilon: 2}, algorithm.lr: 0.2}
+  local-instance:
+    client: {name: gan, label: 3}
+    privacy: {name: local, unit: instance, epsilon: 2, clip: 4.0}
+    algorithm.lr: 0.03125
   central-user:
-    privacy: {name: central, epsilon: 2}
+    privacy: {name: central, epsilon: 2, clip: 1.0}
     clients: 1000
     cohort: 200
     rounds: 50
-    algorithm: {name: fedsgd, lr: 1.0, batch_size: null}
+    algorithm: {name: fedsgd, lr: 0.5, batch_size: null}

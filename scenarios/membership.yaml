@@ -4,7 +4,7 @@ about:
   question: How well can someone with only the released model tell its training records, as the model overfits?
   note: >-
     Half of the training records are set aside for the attacker, so its shadow models have as much data as the run.
-    Rates and clips are not tuned here, so DP's cost in accuracy may be overstated.
+    The private arm's clip and learning rate were tuned on validation data. The others share a rate that overfits.
 data: {name: mnist5k, validation: 0.5}
 clients: 4
 model: {name: mlp, hidden: [64]}
@@ -14,7 +14,7 @@ arms:
   brief: {rounds: 2}
   longer: {rounds: 6}
   overfit: {rounds: 20}
-  private:
+  private: # rate and clip from `python benchmarks/tune.py scenario=membership arms=private`
     rounds: 30
-    algorithm: {name: fedsgd, lr: 2.0, batch_size: null}
-    privacy: {name: central, unit: instance, epsilon: 1}
+    algorithm: {name: fedsgd, lr: 0.25, batch_size: null}
+    privacy: {name: central, unit: instance, epsilon: 1, clip: 4.0}

@@ -6,22 +6,23 @@ about:
     A coin gives each client either its bold digits or its thin ones, which has nothing to do with their labels. In the
     class arms it decides whether the client holds any 3s. Only user-level DP puts a ceiling on this attack, and central
     DP puts none on the server.
-    Rates and clips are not tuned here, so DP's cost in accuracy may be overstated.
+    Each arm's clip and learning rate were tuned on validation data with equal effort, and with no attack.
 data: mnist5k
 clients: 50
 cohort: 10
 rounds: 80
 model: {name: mlp, hidden: [16]}
-algorithm: {name: fedsgd, lr: 1.0}
+algorithm: fedsgd
 privacy.epsilon: 4
 server: {name: property, simulations: 32}
-arms:
-  none: {privacy: none, algorithm.lr: 0.1}
-  secure-sum: {privacy: none, algorithm.lr: 0.1, secure_aggregation: ideal}
-  local-instance: {privacy: local, privacy.unit: instance}
-  local-user: {privacy: local, algorithm.lr: 0.02}
-  central-user: {privacy: central, algorithm.lr: 0.2}
-  distributed-instance: {privacy: distributed, privacy.unit: instance}
-  distributed-user: {privacy: distributed, algorithm.lr: 0.1}
-  class-local-instance: {privacy: local, privacy.unit: instance, privacy.epsilon: 1, algorithm.lr: 0.3, server.label: 3}
-  class-local-user: {privacy: local, privacy.epsilon: 1, algorithm.lr: 0.02, server.label: 3}
+arms: # rates and clips from `python benchmarks/tune.py scenario=property_inference`
+  none: {privacy: none, algorithm.lr: 0.25}
+  secure-sum: {privacy: none, secure_aggregation: ideal, algorithm.lr: 0.25}
+  local-instance: {privacy: {name: local, unit: instance, clip: 1.0}, algorithm.lr: 0.5}
+  local-user: {privacy: {name: local, clip: 1.0}, algorithm.lr: 0.0625}
+  central-user: {privacy: {name: central, clip: 1.0}, algorithm.lr: 0.0625}
+  distributed-instance: {privacy: {name: distributed, unit: instance, clip: 0.25}, algorithm.lr: 4.0}
+  distributed-user: {privacy: {name: distributed, clip: 1.0}, algorithm.lr: 0.03125}
+  class-local-instance:
+    {privacy: {name: local, unit: instance, epsilon: 1, clip: 4.0}, algorithm.lr: 0.0625, server.label: 3}
+  class-local-user: {privacy: {name: local, epsilon: 1, clip: 4.0}, algorithm.lr: 0.5, server.label: 3}
