@@ -22,16 +22,15 @@ _BASES: dict[Basis | None, str] = {
 
 def blocks(arms: Sequence[Arm]) -> Iterator[Block]:
     if scored := _having("client", arms):
-        header = ["Arm", "Scored on", "Worst tenth", "Median", "Best tenth", "Clearly worst served"]
+        header = ["Arm", "Scored on", "Worst tenth", "Median", "Best tenth", "Worst served"]
         caption = "".join(
             f"{str(basis).capitalize()}: {_BASES[basis]} "
             for basis in dict.fromkeys(arm.runs[0].breakdown.basis for arm in scored)
         )
         caption += (
             "The tenths begin at the 10th and 90th percentiles. With few records each, some of that spread is chance. "
-            "The client that is named has the worst interval"
+            "The worst served is chosen by the kinder end of its interval, which does not allow for that choice."
         )
-        caption += " in the first repeat." if any(len(arm.runs) > 1 for arm in scored) else "."
         yield Heading("By client", _measured(scored))
         yield Table(header, [_spread_row(arm) for arm in scored], caption)
     if compared := _having("personal", arms):
@@ -59,7 +58,10 @@ def _spread_row(arm: Arm) -> list[Cell]:
     noun = "user" if basis == "unseen users" else "client"
     levels = (0.9, 0.5, 0.1) if summary.is_regression else (0.1, 0.5, 0.9)
     quantiles = np.mean([np.quantile(table.score, levels, method="nearest") for table in tables], axis=0)
-    worst = first.iloc[int(np.argmax(first.low.to_numpy() if summary.is_regression else -first.high.to_numpy()))]
+    badness = [(table.low if summary.is_regression else -table.high).to_numpy() for table in tables]
+    repeat = int(np.argmax([each.max() for each in badness]))
+    worst = tables[repeat].iloc[int(badness[repeat].argmax())]
+    who = f"{noun} {worst['name']:.0f}" + f" of repeat {arm.runs[repeat].repeat}" * (len(tables) > 1)
     each = span([first.records.min(), first.records.max()], "{:,}".format)
     return [
         Cell(arm.name),
@@ -67,7 +69,7 @@ def _spread_row(arm: Arm) -> list[Cell]:
         *(Cell(measure.text(value)) for value in quantiles),
         Cell(
             measure.text(worst.score),
-            [measure.range(worst.low, worst.high), f"{noun} {worst['name']:.0f}, on {count(worst.records, 'record')}"],
+            [measure.range(worst.low, worst.high), f"{who}, on {count(worst.records, 'record')}"],
         ),
     ]
 

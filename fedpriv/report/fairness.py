@@ -7,7 +7,7 @@ from functools import cached_property
 import pandas as pd
 
 from fedpriv.report import clients
-from fedpriv.report.arms import Arm, names, reference
+from fedpriv.report.arms import Arm, names, other_differences, reference
 from fedpriv.report.blocks import Block, Cell, Heading, Note, Section, Table
 from fedpriv.report.measures import part_measure
 from fedpriv.report.words import count
@@ -66,8 +66,15 @@ class _Parts:
 
 def _parts(part: Part, arms: Sequence[Arm]) -> list[_Parts]:
     having = [arm for arm in arms if all(part in run.breakdown.tables for run in arm.runs)]
-    others = {arm: _Parts(other, part) for arm in having if (other := reference(arm, having))}
+    others = {arm: _Parts(other, part) for arm in having if (other := _counterpart(arm, having))}
     return [_Parts(arm, part, others.get(arm)) for arm in having]
+
+
+def _counterpart(arm: Arm, arms: Sequence[Arm]) -> Arm | None:
+    """Another partition or adversary can harm one class too, and protection would get the blame."""
+    other = reference(arm, arms)
+    keys = other_differences(arm, other) if other else []
+    return None if any(key.partition(".")[0] in ("partition", "server", "client") for key in keys) else other
 
 
 def findings(arms: Sequence[Arm]) -> Iterator[Note]:

@@ -43,6 +43,14 @@ def test_an_even_loss_is_no_finding(run, report):
     assert report(plain, noisy).note(UNEVEN) is None
 
 
+def test_what_another_partition_costs_is_not_put_down_to_protection(run, report):
+    plain = run("plain", config={"partition": {"name": "iid"}})
+    noisy = run("noisy", "central", config={"partition": {"name": "rare_class"}})
+    having(plain, group=table({"a": (90, 100), "b": (90, 100)}))
+    having(noisy, group=table({"a": (10, 100), "b": (90, 100)}))
+    assert report(plain, noisy).note(UNEVEN) is None
+
+
 def test_in_regression_the_group_whose_error_grew_is_named(run, report):
     def errors(a, b):
         return by_name(np.repeat([a, b], 200) ** 2, np.repeat(["a", "b"], 200), regression=True)
