@@ -86,6 +86,7 @@ def training_of(config: Config) -> Config:
         server=HonestServer(),
         client=HonestClient(),
         observer=None,
+        audit=None,
         eval_every=0,
     )
 
