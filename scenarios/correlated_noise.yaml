@@ -1,0 +1,19 @@
+# Correlated beside independent noise, for a party that knows the cohorts. Needs an npz of users (data.path); a minute.
+about:
+  title: Does correlated noise pay?
+  question: When the cohorts are no secret, how much accuracy does correlated noise win back at the same epsilon?
+  note: >-
+    Each writer is a client. The arm with secret cohorts makes a stronger assumption than the others.
+    Each arm's clip and learning rate were tuned on validation data of MNIST's writers with equal effort.
+data: {name: npz, path: writers.npz}
+partition: natural
+cohort: 11
+rounds: 196
+model: linear
+algorithm: {name: fedsgd, server_lr: 0.03125} # cohorts this small need short steps
+privacy: {name: central, epsilon: 4}
+repeats: 3
+arms: # rates and clips from `python benchmarks/tune.py scenario=correlated_noise data.path=...`
+  independent: {privacy.cohorts: public, privacy.clip: 4.0, algorithm.lr: 0.0625}
+  correlated: {privacy.correlated: true, privacy.clip: 0.25, algorithm.lr: 2.0}
+  secret-cohorts: {privacy.cohorts: secret, privacy.clip: 0.25, algorithm.lr: 4.0}
