@@ -14,6 +14,7 @@ from fedpriv.engine.draws import Draws
 from fedpriv.engine.layout import Layout
 from fedpriv.engine.training_mode import TrainingMode
 from fedpriv.engine.work import Group, Rule, Updates
+from fedpriv.errors import RunError
 from fedpriv.models.loss import Loss
 
 _CHUNK_FLOATS = 2**22
@@ -46,6 +47,7 @@ class Loop:
         self.description = f"loop: {reason}"
         self._model, self._loss = model, loss
         self._layout = Layout.of(model)
+        self._shared = dict(model.named_parameters())
         self._parameters = [model.get_parameter(name) for name in self._layout.shapes]
 
     def train(self, weights: Tensor, x: Tensor, y: Tensor, groups: Sequence[Group], rule: Rule) -> Iterator[Updates]:
@@ -89,12 +91,16 @@ class Loop:
 
     def _fresh(self) -> nn.Module:
         """A twin that shares the parameters alone, so that no other state carries one unit's data to the next."""
-        return copy.deepcopy(self._model, {id(parameter): parameter for parameter in self._model.parameters()})
+        return copy.deepcopy(self._model, {id(parameter): parameter for parameter in self._shared.values()})
 
     @torch.enable_grad()
     def _gradient(self, model: nn.Module, x: Tensor, y: Tensor, draws: Draws) -> tuple[Tensor, Tensor]:
+        versions = [parameter._version for parameter in self._shared.values()]
         with TrainingMode(lambda *site: torch.from_numpy(draws.kept(*site).view(np.uint8)), vectorized=False):
             outputs = model(x)
+        for (name, parameter), version in zip(self._shared.items(), versions, strict=True):
+            if parameter._version != version:  # it would carry these records to the next unit, past any clip
+                raise RunError(f"The model's forward pass changed parameter '{name}'. Remove that step.")
         loss = self._loss(outputs, y).sum()
         gradients = torch.autograd.grad(loss, self._parameters, materialize_grads=True)
         return loss.detach(), torch.cat([gradient.to_dense().reshape(-1) for gradient in gradients])

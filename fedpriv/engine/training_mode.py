@@ -34,7 +34,7 @@ class TrainingMode(TorchFunctionMode):
             affine = kwargs["weight"], kwargs["bias"]  # torch's own check would refuse a batch of one record
             return torch.batch_norm(args[0], *affine, None, None, True, 0, kwargs["eps"], False)
         if func is functional.embedding:
-            return (_embedding if self._vectorized else func)(*args, **kwargs | {"sparse": False})
+            func, kwargs = _embedding if self._vectorized else func, {**kwargs, "sparse": False}
         if func in _REWRITTEN:
             drop = partial(self._dropout, functional.dropout, training=True, inplace=False)
             if (out := _REWRITTEN[func](drop, self._vectorized, *args, **kwargs)) is not None:

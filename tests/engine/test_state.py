@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
 import torch
+from engine_cases import Written, groups_of, run
 from torch import nn
 
 from fedpriv.engine import Group, Layout, Rule, engine_for
+from fedpriv.errors import RunError
 from fedpriv.rng import Key
 
 
@@ -37,3 +39,15 @@ def test_a_models_own_state_carries_nothing_from_one_unit_to_the_next(unit):
         return sum(chunk.full().sum(0) for chunk in engine.train(weights, x, y, groups, rule))
 
     torch.testing.assert_close(total(range(6)), total([0]) + total(range(1, 6)))
+
+
+def test_a_model_that_writes_to_a_parameter_on_rare_records_stops_the_run():
+    def forward(m, x):
+        if x.max() > 50:
+            m.shift.add_(x[0])
+        return m.dense(x + m.shift)
+
+    model = Written(forward, dense=nn.Linear(4, 3), shift=nn.Parameter(torch.zeros(4), requires_grad=False))
+    x = torch.zeros(3, 4).index_fill(0, torch.tensor(2), 99)
+    with pytest.raises(RunError, match="changed parameter 'shift'"):
+        run("auto", model, x, torch.arange(3), groups_of([[2]], [[0]]), Rule(0.1))
