@@ -4,7 +4,7 @@ Who drops out, withholds or colludes never depends on anyone's data. So each rel
 """
 
 import math
-from dataclasses import replace
+from dataclasses import astuple, replace
 
 import numpy as np
 from dp_accounting.rdp import compute_epsilon
@@ -30,12 +30,15 @@ def what_holds(nominal: Guarantee, claim: Claim, channel: DiscreteChannel, ledge
     # A server that acts on what it saw may pass all of it on.
     public = ledger.server_cover if ledger.acted_on_updates else ledger.public_cover
     adversaries = (ledger.server_cover, 0), (public, 1), (public, 0)  # another client knows one share, its own
-    against = Against(*(_worst(claim, channel, cover, known, False) for cover, known in adversaries))
+    spent = [_worst(claim, channel, cover, known, False) for cover, known in adversaries]
+    swapped = [_worst(claim, channel, cover, known, True) for cover, known in adversaries[:2]]
+    # Never below the nominal figures, which also charge the releases that were given up.
+    server, clients, seen = (max(*pair) for pair in zip(spent, astuple(nominal.against), strict=True))
     return replace(
         nominal,
-        epsilon=max(against.server or 0, against.clients or 0),
-        against=against,
-        replace_one_epsilon=max(_worst(claim, channel, cover, known, True) for cover, known in adversaries[:2]),
+        epsilon=max(server, clients),
+        against=Against(server, clients, seen),
+        replace_one_epsilon=max(*swapped, nominal.replace_one_epsilon or 0),
         nominal_epsilon=nominal.epsilon,
         nominal_shares=channel.shares,
         fewest_shares=min(ledger.server_cover),

@@ -89,7 +89,7 @@ def test_one_round_among_sybils_is_charged_as_one_share_beside_the_whole_rounds(
     # Divergences add, and each is inversely proportional to its variance.
     together = replace(alone, variance=1 / (1 / alone.variance + 2 / whole.variance))
     assert held.epsilon == pytest.approx(together.epsilon(Spend(1.0, 1), 1e-5, False), rel=1e-3)
-    assert held.against.public == epsilon_with(setup, 12, 2)
+    assert held.against.public == epsilon_with(setup, 12, 3)  # the public never saw that round
 
 
 def test_a_server_that_acts_on_what_it_saw_passes_it_on():
