@@ -10,9 +10,9 @@ rounds: 40
 model: linear
 algorithm: fedsgd
 arms: # rates and clips from `python benchmarks/tune.py scenario=distributed_dp`
-  central: {privacy: {name: central, cohorts: public, clip: 1.0}, algorithm.lr: 1.0}
-  16-bits: {privacy: {name: distributed, bits: 16, clip: 1.0}, algorithm.lr: 1.0}
-  16-bits-gaussian: {privacy: {name: distributed, bits: 16, noise: discrete_gaussian, clip: 1.0}, algorithm.lr: 1.0}
-  14-bits: {privacy: {name: distributed, bits: 14, clip: 1.0}, algorithm.lr: 1.0}
-  13-bits: {privacy: {name: distributed, bits: 13, clip: 1.0}, algorithm.lr: 1.0}
-  12-bits: {privacy: {name: distributed, bits: 12, clip: 1.0}, algorithm.lr: 1.0}
+  central: {privacy: {name: central, cohorts: public, clip: 1.0}, algorithm.lr: 0.25}
+  16-bits: {privacy: {name: distributed, bits: 16, clip: 1.0}, algorithm.lr: 0.25}
+  16-bits-gaussian: {privacy: {name: distributed, bits: 16, noise: discrete_gaussian, clip: 4.0}, algorithm.lr: 0.0625}
+  14-bits: {privacy: {name: distributed, bits: 14, clip: 4.0}, algorithm.lr: 0.0625}
+  13-bits: {privacy: {name: distributed, bits: 13, clip: 1.0}, algorithm.lr: 0.25}
+  12-bits: {privacy: {name: distributed, bits: 12, clip: 1.0}, algorithm.lr: 0.5}

@@ -18,13 +18,13 @@ from fedpriv.privacy.channel import add_up, clip_scales
 from fedpriv.privacy.events import DiscreteEvent, DiscreteGaussianEvent, SkellamEvent
 from fedpriv.privacy.guarantee import Unit
 from fedpriv.privacy.rotation import padded, rotate, unrotate
-from fedpriv.privacy.shares import MAX_STD, Law, draw_share
+from fedpriv.privacy.shares import MAX_STD, QUICK_STD, Law, draw_share
 from fedpriv.privacy.workload import Ints
 from fedpriv.rng import Key
 
 _RANGE_STDS = 6  # the ring reaches this many standard deviations of a coordinate of the sum, each way
 _FLOAT_SLACK = 1e-5  # well above the relative error of a norm in float32
-_BLOCK = 2**18  # coordinates that go through the pipeline together, and stay in cache
+_BLOCK = 2**20  # coordinates that go through the pipeline together, and stay in cache
 
 
 @dataclass(frozen=True)
@@ -41,13 +41,15 @@ class DiscreteChannel:
     law: Law = "skellam"
 
     def fit(self, clients: int, terms: float) -> "DiscreteChannel":
-        """With the finest step at which the ring holds `terms` clipped vectors, and the clients' noise and rounding."""
+        """With a step at which the ring holds `terms` clipped vectors, and these clients' noise and rounding."""
         room = (2 ** (self.bits - 1) / _RANGE_STDS) ** 2 - clients / 4
         if room < clients:
             raise UserError(f"privacy.bits: {self.bits} bits cannot hold the sum of {clients} clients. Raise it.")
         share = self.std / math.sqrt(self.shares)
         step = math.sqrt(((terms * self.clip) ** 2 / padded(self.dimension) + clients * share**2) / room)
-        return replace(self, step=max(step, share / MAX_STD))
+        # Finer steps slow the noise down. They are not worth it once rounding adds under 0.1% to the sensitivity.
+        harmless = self.clip / math.sqrt(padded(self.dimension)) / (12 if self.unit == "user" else 1000)
+        return replace(self, step=max(step, share / MAX_STD, min(share / QUICK_STD, harmless)))
 
     @property
     def sensitivity(self) -> float:

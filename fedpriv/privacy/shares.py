@@ -1,4 +1,4 @@
-"""A client's share of discrete noise. Either law is drawn from a table, by Walker's alias method."""
+"""A client's share of discrete noise. It is drawn for every coordinate of every client, so from tables."""
 
 import math
 from dataclasses import dataclass
@@ -12,6 +12,8 @@ from fedpriv.privacy.workload import Floats, Ints
 Law = Literal["skellam", "discrete_gaussian"]
 
 MAX_STD = 26_000  # its table takes 4 MiB
+QUICK_STD = 700  # up to here, 16 bits settle at least 96 draws in 100
+_SLOTS = 2**16
 _BITS = 62
 _BLOCK = 2**14  # draws whose temporaries stay in cache
 
@@ -20,8 +22,7 @@ def draw_share(law: Law, variance: float, size: int, generator: np.random.Genera
     """For the discrete Gaussian, `variance` is sigma squared, which the true variance approaches from below."""
     if variance < 1e-12:
         return np.zeros(size, np.int64)
-    table = _table(law, variance)
-    return table.draw(size, generator, first=-len(table.entries) // 2)
+    return _table(law, variance).draw(size, generator)
 
 
 def probabilities(law: Law, variance: float) -> Floats:
@@ -37,10 +38,10 @@ def probabilities(law: Law, variance: float) -> Floats:
 
 @dataclass(frozen=True, eq=False)
 class AliasTable:
-    """A draw's low bits pick an entry. Its high bits then choose between the entry's own index and its alias.
+    """Walker's method. A draw's low bits pick an entry, and its high bits that entry's own index or its alias.
 
-    Each entry packs the threshold for that choice above the alias, so a draw costs one look-up. SciPy's alias sampler
-    takes two to eight times as long, and this is drawn for every coordinate of every client.
+    Each entry packs the threshold for that choice above the alias, so a draw costs one look-up.
+    SciPy's alias sampler takes up to eight times as long.
     """
 
     entries: Ints
@@ -60,8 +61,7 @@ class AliasTable:
         masses[heavy] = full - (lacking[np.searchsorted(lacking, spare)] - spare)
         return AliasTable(masses * size + aliases)
 
-    def draw(self, size: int, generator: np.random.Generator, first: int = 0) -> Ints:
-        """Outcomes are counted from `first`."""
+    def draw(self, size: int, generator: np.random.Generator) -> Ints:
         draws, low = np.empty(size, np.int64), len(self.entries) - 1
         for start in range(0, size, _BLOCK):
             block = generator.bit_generator.random_raw(min(_BLOCK, size - start)).view(np.int64)
@@ -71,11 +71,36 @@ class AliasTable:
             block ^= entries
             block &= keeps
             block ^= entries
-            block &= low
-            np.add(block, first, out=draws[start : start + _BLOCK])
+            np.bitwise_and(block, low, out=draws[start : start + _BLOCK])
+        return draws
+
+
+@dataclass(frozen=True, eq=False)
+class SlotTable:
+    """Each outcome fills as many slots as its chance pays for. A draw that hits an empty slot goes on to the `rest`."""
+
+    slots: Ints
+    filled: int
+    rest: AliasTable
+
+    @staticmethod
+    def of(chances: Floats) -> "SlotTable":
+        """Of the integers from -n/2 on."""
+        counts = np.floor(chances * (_SLOTS - 1)).astype(np.int64)  # so that one slot stays empty
+        counts *= 4 * counts.sum() > 3 * _SLOTS  # or they would only slow a draw down
+        outcomes, left = np.repeat(np.arange(len(chances)) - len(chances) // 2, counts), chances * _SLOTS - counts
+        return SlotTable(np.pad(outcomes, (0, _SLOTS - len(outcomes))), len(outcomes), AliasTable.of(left / left.sum()))
+
+    def draw(self, size: int, generator: np.random.Generator) -> Ints:
+        middle = len(self.rest.entries) // 2
+        if not self.filled:
+            return self.rest.draw(size, generator) - middle
+        hits = generator.bit_generator.random_raw(-(-size // 4)).view(np.uint16)[:size]
+        draws, empty = self.slots.take(hits), np.flatnonzero(hits >= self.filled)
+        draws[empty] = self.rest.draw(len(empty), generator) - middle
         return draws
 
 
 @lru_cache(maxsize=4)
-def _table(law: Law, variance: float) -> AliasTable:
-    return AliasTable.of(probabilities(law, variance))
+def _table(law: Law, variance: float) -> SlotTable:
+    return SlotTable.of(probabilities(law, variance))

@@ -3,10 +3,10 @@ import math
 import numpy as np
 import pytest
 from scipy.special import logsumexp
-from scipy.stats import chisquare, skellam
+from scipy.stats import chisquare, norm, skellam
 
 from fedpriv.privacy.events import DiscreteGaussianEvent, Spend
-from fedpriv.privacy.shares import MAX_STD, AliasTable, draw_share, probabilities
+from fedpriv.privacy.shares import MAX_STD, QUICK_STD, AliasTable, SlotTable, draw_share, probabilities
 from fedpriv.rng import Key
 
 LAWS = "skellam", "discrete_gaussian"
@@ -27,13 +27,29 @@ def test_the_skellam_table_is_scipys(variance):
         np.random.default_rng(0).dirichlet(np.full(256, 0.3)),
     ],
 )
-def test_an_alias_table_holds_exactly_its_chances(chances):
-    size = len(chances)
-    kept, aliases = np.divmod(AliasTable.of(chances).entries, size)
+def test_the_tables_hold_exactly_their_chances(chances):
+    assert np.abs(chances_of(AliasTable.of(chances)) - chances).sum() < 1e-12
+    table = SlotTable.of(chances)
+    slots = np.bincount(table.slots[: table.filled] + len(chances) // 2, minlength=len(chances))
+    assert np.abs((slots + (2**16 - table.filled) * chances_of(table.rest)) / 2**16 - chances).sum() < 1e-12
+
+
+def chances_of(table):
+    size = len(table.entries)
+    kept, aliases = np.divmod(table.entries, size)
     assert 0 <= kept.min() <= kept.max() <= 2**62 // size
     masses = kept.copy()
     np.add.at(masses, aliases, 2**62 // size - kept)
-    assert np.abs(masses / 2**62 - chances).sum() < 1e-12
+    return masses / 2**62
+
+
+@pytest.mark.parametrize("std", [QUICK_STD, 5000, MAX_STD])
+def test_wide_draws_have_the_right_spread_and_tails(std):
+    assert std > QUICK_STD or SlotTable.of(probabilities("skellam", std**2)).filled > 0.96 * 2**16
+    draws = draw_share("skellam", std**2, 400_001, Key.from_seed(0).generator())
+    edges = np.arange(-7, 8) * std // 2
+    expected = np.diff(norm.cdf((edges - 0.5) / std), prepend=0, append=1) * len(draws)
+    assert chisquare(np.bincount(np.digitize(draws, edges)), expected).pvalue > 1e-3
 
 
 @pytest.mark.parametrize("law", LAWS)
