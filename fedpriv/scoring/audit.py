@@ -103,7 +103,7 @@ def judge(pilot: Pilot, scores: Scores, curve: Curve, delta: float) -> Verdict:
     )
 
 
-def true_rates(scores: Scores, false_rates: Floats) -> Floats:
-    """The share of the ones that score above all but each of these shares of the zeros."""
-    bars = np.quantile(scores.values[scores.coins == 0], 1 - false_rates, method="higher")
-    return np.array([(scores.values[scores.coins == 1] > bar).mean() for bar in bars])
+def true_rate(scores: Scores, false_rate: float) -> float:
+    """The share of the ones that score above all but this share of the zeros."""
+    bar = np.quantile(scores.values[scores.coins == 0], 1 - false_rate, method="higher")
+    return float((scores.values[scores.coins == 1] > bar).mean())

@@ -4,7 +4,7 @@ from dp_accounting import get_epsilon_gaussian, get_sigma_gaussian
 from scipy.special import expit, ndtr, ndtri
 
 from fedpriv.rng import Key
-from fedpriv.scoring.audit import Pilot, Scores, judge, true_rates
+from fedpriv.scoring.audit import Pilot, Scores, judge, true_rate
 from fedpriv.scoring.audit_bounds import Curve, Tally, gaussian_epsilon, one_run_epsilon, one_run_rejects, runs_reject
 
 DELTA = 1e-5
@@ -124,4 +124,4 @@ def test_equal_scores_prove_nothing():
 
     verdict = verdict_on(constant, (50, 20), pure_curve(0), 0)
     assert (verdict.epsilon_lower, verdict.epsilon_gaussian, verdict.rejected) == (0, 0, False)
-    assert true_rates(Scores(np.arange(10) % 2, np.zeros(10)), np.array([0.5])) == 0
+    assert true_rate(Scores(np.arange(10) % 2, np.zeros(10)), 0.5) == 0

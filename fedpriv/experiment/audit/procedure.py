@@ -16,7 +16,7 @@ from fedpriv.experiment.audit.trials import Seats, Trials
 from fedpriv.experiment.setup import Setup
 from fedpriv.results.audit import Adversary, Audit, Point
 from fedpriv.rng import Key
-from fedpriv.scoring.audit import Pilot, Scores, judge, true_rates
+from fedpriv.scoring.audit import Pilot, Scores, judge, true_rate
 from fedpriv.scoring.audit_bounds import Curve
 
 _TRIALS = 100_000
@@ -27,7 +27,7 @@ _PILOT_SHARES = (0.03, 0.15)  # but between these shares of its main trials
 _FEWEST_TRIALS = 16
 _DELTA = 1e-5
 _DELTAS = (*np.geomspace(1e-8, 1e-3, 6).tolist(), *np.geomspace(2e-3, 0.9, 24).tolist())  # where a curve is read
-_FALSE_RATES = np.array([0.001, 0.003, 0.01, 0.03, 0.1, 0.2, 0.35, 0.5, 0.7, 0.9])
+_FALSE_RATES = (0.001, 0.003, 0.01, 0.03, 0.1, 0.2, 0.35, 0.5, 0.7, 0.9)
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +70,7 @@ class Auditor:
 
         scores, (claimed, delta, curve) = Scores(coins, np.array(values)), self._claim()
         verdict = judge(best.pilot, scores, curve, delta)
-        points = zip(_FALSE_RATES.tolist(), true_rates(scores, _FALSE_RATES).tolist(), strict=True)
+        rates = [rate for rate in _FALSE_RATES if rate * (coins == 0).sum() >= 10]
         return Audit(
             epsilon_claimed=claimed,
             epsilon_lower=verdict.epsilon_lower,
@@ -88,9 +88,7 @@ class Auditor:
             trials=coins.size,
             guesses=verdict.tally.guesses,
             right=verdict.tally.right,
-            points=tuple(
-                Point(false, true, curve.most_true(false)) for false, true in points if false * coins.size > 20
-            ),
+            points=tuple(Point(rate, true_rate(scores, rate), curve.most_true(rate)) for rate in rates),
             seconds=time.perf_counter() - started,
         )
 
@@ -99,14 +97,13 @@ class Auditor:
         first, *others = map(self._seats, probes)
         runs = math.ceil((self.settings.trials or _TRIALS) / len(first))
         if self.settings.trials is None:
-            runs = min(runs, math.ceil(_SECONDS / self.trials.seconds(first)))
+            runs = min(runs, math.ceil(max(_SECONDS / self.trials.seconds(first), _FEWEST_TRIALS / len(first))))
         share = float(np.clip(_PILOT_TRIALS / (runs * len(first)), *_PILOT_SHARES))
 
         def main_runs(seats: Seats) -> int:
             """As many trials as the first probe would get, or as fit in its time."""
-            return math.ceil(
-                runs * min(len(first) / len(seats), self.trials.seconds(first) / self.trials.seconds(seats))
-            )
+            seconds = self.trials.seconds
+            return math.ceil(runs * min(len(first) / len(seats), seconds(first) / seconds(seats)))
 
         def piloted(seats: Seats, size: int) -> _Piloted:
             pilot_runs = size * max(share * main_runs(seats), _FEWEST_TRIALS / len(seats))

@@ -192,5 +192,5 @@ class Trials:
     def _flops(self) -> int:
         world = self.setup.world
         with torch.no_grad(), FlopCounterMode(display=False) as counter, world.key.as_torch_default():
-            copy.deepcopy(world.model)(world.dataset.space.blank(1))
+            copy.deepcopy(world.model).eval()(world.dataset.space.blank(1))
         return counter.get_total_flops()
