@@ -20,6 +20,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from fedpriv.attacks.margins import margins as margins_of
 from fedpriv.errors import UserError
 from fedpriv.federation.views import Prior
 from fedpriv.rng import Key
@@ -107,7 +108,7 @@ def infer(model: nn.Module, prior: Prior, hidden: Hidden, members: Partial, aske
     x, y = torch.cat([part.x for part in parts]), torch.cat([part.y for part in parts])
     known, labeled = len(truth), len(truth) + len(members.y)
 
-    facts = torch.cat([x, functional.one_hot(y, prior.space.classes)], 1)
+    facts = torch.cat([x, y[:, None] if prior.space.is_regression else functional.one_hot(y, prior.space.classes)], 1)
     opinions = _impute(facts, truth, hidden.answers, key)[:, hidden.answer_of]
     margins = torch.stack([_margins(model, hidden.fill(x, value), y) for value in hidden.candidates], 1)
     likelihood = functional.logsigmoid(margins).clamp(min=-10)
@@ -153,9 +154,7 @@ def _impute(facts: Tensor, truth: Tensor, answers: int, key: Key) -> Tensor:
 
 @torch.no_grad()
 def _margins(model: nn.Module, x: Tensor, y: Tensor) -> Tensor:
-    """The log-odds that the model gives each record's label."""
-    logits = torch.cat([model(batch) for batch in x.split(_BATCH)]).double()
-    return logits.gather(1, y[:, None])[:, 0] - logits.scatter(1, y[:, None], -torch.inf).logsumexp(1)
+    return margins_of(torch.cat([model(batch) for batch in x.split(_BATCH)]).double(), y)
 
 
 def _blend(opinions: Tensor, truth: Tensor, hidden: Hidden) -> Tensor:

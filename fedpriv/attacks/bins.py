@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from fedpriv.attacks.isolation import first_of_each, on_grid, ratios, same
+from fedpriv.attacks.margins import errors
 from fedpriv.attacks.rows import Found, Rows, with_one
 
 _AGREE = 1e-4  # relative, between a bin's bias and one record's delta
@@ -119,9 +120,10 @@ def _amounts(bins: Tensor, ladders: Ladders, empty: float) -> Tensor:
 
 def _error_norms(rows: Rows) -> Tensor:
     """For each label, the norm of the gradient of the output's bias, which is nearly all of a record's gradient."""
-    with torch.no_grad():
-        chances = rows.passage.model(rows.passage.prior.x[:1]).double().softmax(1)
-    return (chances - torch.eye(chances.shape[1]).to(chances)).norm(dim=1)  # type: ignore[no-any-return]
+    prior = rows.passage.prior
+    logits = rows.passage.model(prior.x[:1]).detach().expand(prior.space.classes, -1)
+    norms: Tensor = errors(prior.loss, logits, torch.arange(len(logits), device=logits.device)).double().norm(dim=1)
+    return norms
 
 
 def _mismatch(shown: Tensor, amounts: Tensor) -> Tensor:

@@ -7,6 +7,8 @@ from torch.nn import functional
 from fedpriv.attacks.prototypes import Canvas
 from fedpriv.rng import Key
 
+LAYERS = "first", "second"
+
 _LATENT, _HIDDEN, _BATCH = 16, 64, 16
 _RATE = 0.01
 

@@ -8,6 +8,7 @@ Snares each fire for a few records, at a spread of rates as in that second work,
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -17,6 +18,8 @@ from fedpriv.attacks.bins import Ladders, read_bins
 from fedpriv.attacks.crafting import Draft
 from fedpriv.attacks.guess import Reconstruction
 from fedpriv.attacks.head import Head
+from fedpriv.attacks.limits import is_selective
+from fedpriv.attacks.needs import CLASSES, NUMBERS, Needs
 from fedpriv.attacks.passage import Passage
 from fedpriv.attacks.readout import read_all
 from fedpriv.attacks.rows import Found, Rows, read_each, with_one
@@ -34,14 +37,18 @@ _GOLDEN = (1 + 5**0.5) / 2
 class Imprint(Reconstructor):
     """Malicious: sorts a batch into the neurons of the first dense layer, and peels it record by record."""
 
+    needs: ClassVar[Needs] = NUMBERS, CLASSES
+
     def check(self, prior: Prior, recipe: Recipe) -> None:
         Draft.of(Layout.of(prior.model).read(prior.model), prior)
 
     def craft(self, weights: Tensor, prior: Prior, recipe: Recipe, key: Key) -> Tensor:
         draft = Draft.of(weights, prior)
+        if not _room(draft, recipe):  # a part of one snare's row would tell less than the model's own neurons do
+            return draft.weights
         head = Head.of(draft)
         clipped = recipe.record_clip is not None or recipe.update_clip is not None
-        blurred = recipe.steps > 1 or recipe.keep < 1 or draft.anatomy.dropout or (clipped and recipe.noise > 0)
+        blurred = recipe.steps > 1 or is_selective(recipe) or draft.anatomy.dropout or (clipped and recipe.noise > 0)
         if head is None or blurred:
             _set_snares(draft, head, recipe, key)
         else:
@@ -84,20 +91,25 @@ def _set_snares(draft: Draft, head: Head | None, recipe: Recipe, key: Key) -> No
     passage, width, classes = draft.passage, draft.anatomy.width, draft.passage.prior.space.classes
     # Rare snares catch records alone. Commoner ones catch the rest once those are peeled, which takes 8-bit levels.
     least, spread = (1.5, 6.0) if passage.quantised or recipe.noise else (0.7, 2.0)
-    rates = (least * spread ** torch.linspace(0, 1, width) / recipe.records).clamp(max=0.5)
+    rates = (least * spread ** torch.linspace(0, 1, width) / recipe.records).clamp(max=0.5 if recipe.records > 1 else 1)
     directions, measured = _directions(passage, width, key.child("directions"))
     centres = measured.mean(0)
     pooled = (measured[:500] - centres).flatten().sort().values
     thresholds = centres + pooled[((1 - rates.double()) * (len(pooled) - 1)).long()]
-    live = _room(draft, recipe.keep)
+    live = _room(draft, recipe)
     rates, thresholds[live:] = rates[:live], centres[live:] + _SHUT
 
     length, gain = _length(passage), 1e-5
-    if recipe.noise or recipe.keep < 1:
+    if recipe.noise or is_selective(recipe):
         # Fill the clip with this layer's gradient, which then stands as high above the noise as it can.
         share = recipe.lr * recipe.steps / recipe.records**0.5  # of a record's gradient in the update's norm
         clip = recipe.record_clip or (recipe.update_clip or 1.0) / share
         gain = 10 * clip / length / (float(rates.sum()) / classes) ** 0.5
+    if recipe.bound is not None:
+        # Under noise, fill the bound. Otherwise keep nearly every value below it.
+        values, times = passage.auxiliary.abs(), recipe.lr * recipe.steps / recipe.records
+        usual = float(values.square().mean().sqrt() if recipe.noise else 2 * values.amax(1).median())
+        gain = min(gain, recipe.bound * classes**0.5 / (max(usual, 1.0) * times))
     # Over several steps, large outputs would move the next layer and large deltas would move the thresholds.
     size = 0.2 * gain * length if recipe.steps > 1 else 1e-6 / max(gain, 1.0)
     draft.set_layer(size * directions, -size * thresholds)
@@ -106,13 +118,15 @@ def _set_snares(draft: Draft, head: Head | None, recipe: Recipe, key: Key) -> No
         head.set(pulls, gain, logits=torch.zeros(classes), lift=1.0 if recipe.steps > 1 else 0.0)
 
 
-def _room(draft: Draft, keep: float) -> int:
-    """How many neurons may fire, if a client that sends only its largest coordinates is to send all of their rows."""
-    if keep >= 1:
+def _room(draft: Draft, recipe: Recipe) -> int:
+    """How many neurons may fire, if a client is to send all of their rows. A noisy choice would pass them over."""
+    if recipe.keep >= 1 or (recipe.noise and not recipe.ranked):
         return draft.anatomy.width
     # The snares' outputs are so small that of the other layers only the biases have gradients to compete with them.
     biases = sum(len(draft.parts[call.bias]) for call in draft.anatomy.after if call.bias)
-    return max(1, int(keep * len(draft.weights) - biases) // (len(draft.passage.columns) + 1))
+    return max(
+        int(recipe.records == 1), int(recipe.keep * len(draft.weights) - biases) // (len(draft.passage.columns) + 1)
+    )
 
 
 def _length(passage: Passage) -> float:

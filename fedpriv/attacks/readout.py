@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 from fedpriv.attacks.anatomy import Anatomy, loaded
 from fedpriv.attacks.base import Reconstructor
 from fedpriv.attacks.guess import Reconstruction
 from fedpriv.attacks.isolation import isolate, repeated, same
+from fedpriv.attacks.needs import CLASSES, NUMBERS, Needs
 from fedpriv.attacks.passage import Passage
 from fedpriv.attacks.projection import peel_blindly
 from fedpriv.attacks.rows import Found, Rows, read_each
@@ -20,6 +22,8 @@ from fedpriv.rng import Key
 @dataclass(frozen=True, kw_only=True)
 class Readout(Reconstructor):
     """Passive: exact records where the first dense layer's gradient gives them away, and estimates of the rest."""
+
+    needs: ClassVar[Needs] = NUMBERS, CLASSES
 
     def check(self, prior: Prior, recipe: Recipe) -> None:
         Anatomy.required(loaded(prior.model), prior.x[:2], gated=False)

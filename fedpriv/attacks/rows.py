@@ -5,14 +5,17 @@ where a record's delta is the slope of its loss in that neuron's output.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from fedpriv.attacks.anatomy import Anatomy, loaded, watch
+from fedpriv.attacks.filling import filled
 from fedpriv.attacks.guess import Reconstruction, most_records
+from fedpriv.attacks.limits import noise_overall
+from fedpriv.attacks.margins import errors
 from fedpriv.attacks.passage import Passage
 from fedpriv.engine.layout import Layout
 from fedpriv.federation.views import Prior, Recipe, SeenUpdate
@@ -49,11 +52,12 @@ class Rows:
     labels: Tensor | None
 
     @staticmethod
-    def of(seen: SeenUpdate, anatomy: Anatomy, passage: Passage) -> "Rows":
+    def of(seen: SeenUpdate, anatomy: Anatomy, passage: Passage, key: Key) -> "Rows":
         layout = Layout.of(passage.model)
-        gradient = passage.read_rows(*anatomy.layer(layout, seen.update)).nan_to_num(0, 0, 0)
+        gradient = passage.read_rows(*filled(seen, anatomy, passage, key)).nan_to_num(0, 0, 0)
         weight, bias = passage.read_layer(*anatomy.layer(layout, seen.weights))
-        return Rows(gradient, weight, bias, anatomy, passage, seen.recipe, seen.labels)
+        recipe = replace(seen.recipe, noise=noise_overall(seen.recipe))
+        return Rows(gradient, weight, bias, anatomy, passage, recipe, seen.labels)
 
     @property
     def nothing(self) -> Found:
@@ -75,8 +79,8 @@ class Rows:
             _, logits = watch(self.passage.model, x, z)
         classes = logits.shape[1]
         labels = torch.arange(classes, device=z.device)[:, None].expand(-1, len(z)) if y is None else y[None]
-        errors = logits.detach().softmax(1) - functional.one_hot(labels, classes)
-        slopes = torch.stack([torch.autograd.grad(logits, z, error, retain_graph=True)[0] for error in errors])
+        pushes = errors(self.passage.prior.loss, logits.detach().expand(len(labels), -1, -1), labels)
+        slopes = torch.stack([torch.autograd.grad(logits, z, push, retain_graph=True)[0] for push in pushes])
         return (slopes if y is None else slopes[0]).double().nan_to_num(0, 0, 0)
 
     def best_labels(self, values: Tensor, deltas: Tensor) -> Tensor:
@@ -100,7 +104,7 @@ def read_each(
         # A passage holds what was fitted to the auxiliary records, so it is kept while the weights stay the same.
         if passage is None or not torch.equal(one.weights, seen[number - 1].weights):
             passage = Passage.of(loaded(prior.model, one.weights), prior)
-        rows = Rows.of(one, anatomy, passage)
+        rows = Rows.of(one, anatomy, passage, key.child("filling", number))
         guesses.append(rows.reconstruction(read(rows, key.child("update", number))))
     return guesses
 

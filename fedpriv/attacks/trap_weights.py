@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -11,6 +12,8 @@ from fedpriv.attacks.base import Reconstructor
 from fedpriv.attacks.crafting import Draft
 from fedpriv.attacks.guess import Reconstruction
 from fedpriv.attacks.isolation import first_of_each, isolate, ratios, same
+from fedpriv.attacks.limits import is_selective
+from fedpriv.attacks.needs import CLASSES, NUMBERS, Needs
 from fedpriv.attacks.passage import Passage
 from fedpriv.attacks.readout import read_all
 from fedpriv.attacks.rows import Found, Rows, read_each
@@ -29,6 +32,8 @@ class TrapWeights(Reconstructor):
     Half of a neuron's weights are negative. The others have the same sizes, times `s`, which by default is chosen on
     the auxiliary records. `peel` goes beyond the paper, and reads the update as `Readout` does.
     """
+
+    needs: ClassVar[Needs] = NUMBERS, CLASSES
 
     s: Share | None = None
     peel: bool = False
@@ -53,7 +58,7 @@ class TrapWeights(Reconstructor):
 
     def _read(self, rows: Rows, key: Key) -> Found:
         # The paper's division says nothing once there is noise or rows have gaps, and that must not pass for safety.
-        if self.peel or rows.recipe.noise or rows.recipe.keep < 1:
+        if self.peel or rows.recipe.noise or is_selective(rows.recipe):
             return read_all(rows, key)
         found = isolate(rows, peel=False).found
         return found + _likeliest_rows(rows, found)

@@ -1,22 +1,25 @@
 """Clients that ask whether given records are in the other clients' data, from the global models alone."""
 
-import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
+from fedpriv.attacks.limits import Limits
 from fedpriv.attacks.membership.base import Targets
-from fedpriv.attacks.tracing import Ascent, Background, Evidence, Network, Sum, weigh
+from fedpriv.attacks.tracing import Ascent, Background, Evidence, Network, Reach, Sum, weigh
+from fedpriv.behaviors.averaging import Averaging
 from fedpriv.errors import UserError
-from fedpriv.federation.behavior import Client, ClientBriefing, Defense, Turn
+from fedpriv.federation.behavior import Client, ClientBriefing, Turn
 from fedpriv.federation.views import Prior, Recipe
 from fedpriv.privacy.channel import clip_scales
-from fedpriv.privacy.workload import Floats, Ints
+from fedpriv.privacy.selection import keep_largest
+from fedpriv.privacy.workload import Ints
 from fedpriv.settings import Count, Positive
 
 _KNOWN_RECORDS = 1024  # of each kind: auxiliary, and its own
+_ROUNDING = 2e-7  # of float32, relative
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,18 +44,6 @@ class GradientAscent(PassiveMembership, Ascent):
 
 
 @dataclass(frozen=True, eq=False)
-class Averaging:
-    """How updates become a global step. All of it is public."""
-
-    shares: Floats  # of each client's update in a round's mean; expected values where cohorts differ in weight
-    pull: float  # the expected factor of a record's gradient in its holder's update
-    noise: float  # on each coordinate of a round's mean
-    rate: float | None  # the server's; None if its step is no multiple of the mean
-    momentum: float
-    defense: Defense | None
-
-
-@dataclass(frozen=True, eq=False)
 class BriefedClients:
     """A choice that has been told its question."""
 
@@ -74,20 +65,19 @@ class BriefedClients:
                 f"client: an attacker compares the models of two turns, but from round {choice.first_round} on it "
                 f"can expect only {turns:.2g}. Raise rounds or cohort, or lower client.first_round."
             )
-        players = 1 if isinstance(choice, GradientAscent) and briefing.cohort < briefing.clients else choice.count
+        in_step = briefing.cohort == briefing.clients and not averaging.takes_turns
+        players = 1 if isinstance(choice, GradientAscent) and not in_step else choice.count
         chances = players * (last - choice.first_round + 1) * briefing.cohort / briefing.clients
         if chances < 1:
             raise UserError(
                 f"client.last_round: the attack can expect only {chances:.2g} turns in rounds {choice.first_round} "
                 f"to {last}, so it may see nothing. Raise it, or raise cohort."
             )
-        if isinstance(choice, GradientAscent) and (
-            averaging.rate is None or (averaging.momentum and briefing.cohort < briefing.clients)
-        ):
+        if isinstance(choice, GradientAscent) and (averaging.rate is None or (averaging.momentum and not in_step)):
             raise UserError(
                 "client: gradient_ascent must take its own ascent out of the global step, and this "
                 "algorithm.optimizer hides how much of it is there. Use sgd, or momentum with every client in every "
-                "round, or client=passive_membership."
+                "step of the server, or client=passive_membership."
             )
         honest = range(choice.count, briefing.clients)
         return TracingClients(
@@ -109,7 +99,7 @@ class TracingClients:
 
     They cannot talk during training, and an ascent that a client cannot subtract drowns what it is looking for. So
     several that ascend do it in lockstep, from what all of them know. If they cannot count on each other to attend,
-    client 0 plays alone.
+    or are sent different models as under DSSGD, client 0 plays alone.
     """
 
     choice: PassiveMembership
@@ -127,28 +117,31 @@ class TracingClients:
 
     def act(self, turn: Turn) -> Tensor | None:
         choice, memory, averaging = self.choice, turn.memory, self.averaging
-        background = self._read(turn) if "weights" in memory else None
+        holder = replace(self.holder, update_clip=turn.clip or self.holder.update_clip)
+        background = self._read(turn, holder) if "weights" in memory else None
         if turn.round not in self.rounds:
             return None
         honest = turn.train(turn.weights)
         if averaging.defense is not None:
             honest = averaging.defense.apply(honest[None])[0]
+        if averaging.takes_turns:  # it selects and clips for itself, or it would not know what it had uploaded
+            honest = _clipped(averaging.selected(honest, turn.key.child("selection")), holder.update_clip)
         known = torch.zeros_like(honest) if self._lockstep else honest
         share = float(averaging.shares[: self.players].sum() if self._lockstep else averaging.shares[turn.client])
         turns, ascents, sent = int(memory.get("turns", 0)), int(memory.get("ascents", 0)), honest
         # On its first turn it has nothing to aim by.
         if isinstance(choice, GradientAscent) and background is not None and (turns - 1) % choice.every == 0:
-            ascent = self._ascent(choice, turn, known, background) / share
+            ascent = self._ascent(choice, turn, _clipped(known, holder.update_clip), background) / share
             ascents += bool(ascent.any())
-            sent = known = _clipped(known + ascent, self._bound)
-            if self._lockstep and self._bound is None:  # a clip would scale each one's ascent by a private factor
+            sent = known = _clipped(self._sendable(known + ascent, turn), _bound(holder))
+            if self._lockstep and _bound(holder) is None:  # a clip would scale each one's ascent by a private factor
                 sent = honest + ascent
         memory |= {
             "turns": torch.tensor(turns + 1),
             "ascents": torch.tensor(ascents),
             "round": torch.tensor(turn.round),
             "weights": turn.weights,
-            "own": share * _clipped(known, self.holder.update_clip),
+            "own": share * _clipped(known, holder.update_clip),
         }
         return sent
 
@@ -156,44 +149,43 @@ class TracingClients:
     def _lockstep(self) -> bool:
         return isinstance(self.choice, GradientAscent) and self.players > 1
 
-    @property
-    def _bound(self) -> float | None:
-        """Under instance-level DP nobody clips an update, but a secure sum has room only for an honest one."""
-        holder = self.holder
-        return holder.update_clip if holder.record_clip is None else holder.record_clip * holder.lr * holder.steps
-
-    def _read(self, turn: Turn) -> Background:
+    def _read(self, turn: Turn, holder: Recipe) -> Background:
         """Weigh what the others did since this client's last turn."""
         memory, averaging = turn.memory, self.averaging
         before, own, gap = memory.pop("weights"), memory.pop("own"), turn.round - int(memory["round"])
         share, step = float(averaging.shares[0 if self._lockstep else turn.client]), before - turn.weights
-        if averaging.momentum and gap == 1:
+        in_turns = averaging.takes_turns
+        if averaging.momentum and gap == 1 and not in_turns:
             step, memory["step"] = step - averaging.momentum * memory.get("step", 0), step
         elif averaging.momentum:
             memory.pop("step", None)
             step = step * (1 - averaging.momentum)
         # Of an adaptive server, suppose that each mean was as long as this client's own update.
         rate = averaging.rate or float(step.norm() * share / (gap * own.norm()).clamp(min=1e-12)) or 1.0
+        # What nobody else changed, or this client did not download, must come out as zero and not as rounding.
+        update = step / rate - own
+        update[(update * rate).abs() <= _ROUNDING * (before.abs() + turn.weights.abs())] = 0
 
         # The others began at each global model on the way, and went on from there in their local steps.
-        local = (1 - 1 / self.holder.steps) / max(1 - share, self.share)
+        local = rate if in_turns else (1 - 1 / holder.steps) / max(1 - share, self.share)
         seen = Sum(
-            update=step / rate - own,
-            noise=averaging.noise * math.sqrt(gap),
-            weights=before if gap == 1 else before - rate * own,
+            update=update,
+            noise=averaging.noise_over(gap) * (holder.update_clip or 1.0) / (self.holder.update_clip or 1.0),
+            weights=before if gap == 1 and not in_turns else before - rate * own,
             reach=(rate * (gap - 1) + local) / gap,
-            holder=self.holder,
+            holder=holder,
             pull=averaging.pull,
             share=self.share * gap,
+            limits=Limits.of(update, replace(holder, sparse=False)),
             own=own,
         )
         mine = 0 if self._lockstep else _KNOWN_RECORDS
         x = torch.cat([self.prior.x[:_KNOWN_RECORDS], turn.x[:mine]])
         y = torch.cat([self.prior.y[:_KNOWN_RECORDS], turn.y[:mine]])
         background = seen.background(self.network, x, y, self.targets)
-        memory |= vars(
-            recall(memory, self.targets).then(weigh(self.network, background, seen, self.targets, self._all))
-        )
+        if update.any():  # or nobody else had a turn, which would read as proof that no target is a member
+            found = weigh(self.network, background, seen, self.targets, self._all)
+            memory |= vars(recall(memory, self.targets).then(found))
         return background
 
     def _ascent(self, choice: GradientAscent, turn: Turn, honest: Tensor, background: Background) -> Tensor:
@@ -201,10 +193,22 @@ class TracingClients:
         rate = self.averaging.rate
         assert rate is not None, "refused before round 1"
         # The ascent lands in the next model, and the others will have moved that much as this client did.
-        expected = turn.weights - rate * _clipped(honest, self.holder.update_clip)
-        evidence = recall(turn.memory, self.targets)
-        raised = choice.ascend(self.network, background, expected, self.targets, self._all, evidence)
+        expected = turn.weights - rate * honest
+
+        def nearest(raised: Tensor) -> Tensor:
+            return turn.weights - rate * self._sendable((turn.weights - raised) / rate, turn)
+
+        evidence, selection = recall(turn.memory, self.targets), self.averaging.selection
+        reach = None if selection is None else Reach(selection.count, nearest)
+        raised = choice.ascend(self.network, background, expected, self.targets, self._all, evidence, reach)
         return (expected - raised) * (1 - self.averaging.momentum) / rate
+
+    def _sendable(self, update: Tensor, turn: Turn) -> Tensor:
+        """An attacker uploads its largest values, however the others choose theirs."""
+        selection = self.averaging.selection
+        if selection is None:
+            return update
+        return selection.apply(keep_largest(update, selection.count), turn.key.child("ascent"))
 
     @property
     def _all(self) -> Tensor:
@@ -220,3 +224,8 @@ def recall(memory: Mapping[str, Tensor], targets: Targets) -> Evidence:
 
 def _clipped(update: Tensor, clip: float | None) -> Tensor:
     return update * clip_scales(update.norm(), clip)
+
+
+def _bound(holder: Recipe) -> float | None:
+    """Under instance-level DP nobody clips an update, but a secure sum has room only for an honest one."""
+    return holder.update_clip if holder.record_clip is None else holder.record_clip * holder.lr * holder.steps

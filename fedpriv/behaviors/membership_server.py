@@ -1,15 +1,16 @@
 """A server that asks whether given records, or given users' records, are behind the updates that it receives."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from fedpriv.attacks.limits import Limits, noise_overall
 from fedpriv.attacks.membership.base import Targets
-from fedpriv.attacks.tracing import Ascent, Background, Evidence, Excerpt, Network, Sum, weigh
+from fedpriv.attacks.tracing import Ascent, Background, Evidence, Network, Sum, weigh
 from fedpriv.behaviors.targets import attendance, named
 from fedpriv.engine import Layout
 from fedpriv.errors import UserError
@@ -90,16 +91,16 @@ class TracingServer:
         self._network = Network(briefing.prior, "server")
         self._layout = Layout.of(briefing.prior.model)
         self._background: Background | None = None
-        self._background_round = 0
+        self._is_stale = True  # whether the global model has moved since that was fitted
         self._has_observed = False
         self._isolated: dict[int, tuple[Tensor, torch.optim.Optimizer]] = {}
 
     def dispatch(self, round: int, cohort: Ints, weights: Tensor) -> Dispatch:
         choice = self._told.choice
         victims = np.intersect1d(cohort, self._told.holders.numpy(force=True))
-        if round not in self._rounds:
+        if round not in self._rounds or not len(victims):
             return Dispatch()
-        watched = tuple(victims.tolist())
+        watched, self._is_stale = tuple(victims.tolist()), True
         if not (choice.ascent or choice.isolate):
             return Dispatch(watch=watched)
         # Under secure aggregation the cohort is one sender, so all of it gets the same model.
@@ -113,27 +114,26 @@ class TracingServer:
         told, prior, clients = self._told, self._briefing.prior, np.array(seen.clients)
         self._has_observed = True
         asked = self._held_by(clients)
+        if not asked.any():  # its victims dropped out of the sum
+            return
         holders = told.holders[asked].numpy(force=True)
         parts = told.weights[holders] / told.weights[clients].sum()
-        holder = self._briefing.recipe([int(holders[0])])
+        holder = replace(self._briefing.recipe([int(holders[0])]), update_clip=seen.recipe.update_clip)
         total = Sum(
             update=seen.update,
-            noise=seen.recipe.noise,
+            noise=noise_overall(seen.recipe),
             weights=seen.weights,
             reach=1 - 1 / seen.recipe.steps,
             holder=holder,
             pull=float(np.average(told.pulls[holders], weights=parts)),
             share=float(parts.mean()),
+            limits=Limits.of(seen.update, seen.recipe),
         )
         # Victims that train near the same weights share one, as it is most of the work.
-        if self._background is None or self._background_round < seen.round or told.choice.isolate:
+        if self._background is None or self._is_stale or told.choice.isolate:
             self._background = total.background(self._network, prior.x, prior.y, told.targets)
-            self._background_round = seen.round
-        if seen.recipe.sparse and (excerpt := Excerpt(self._network, seen.update)).is_small:
-            background = total.background(excerpt, prior.x, prior.y, told.targets)
-            found = weigh(excerpt, background, total, told.targets, asked)
-        else:
-            found = weigh(self._network, self._background, total, told.targets, asked)
+            self._is_stale = False
+        found = weigh(self._network, self._background, total, told.targets, asked)
         self.evidence = self.evidence.then(found)
         if told.choice.isolate:
             _, optimizer = self._isolated[seen.clients[0]]

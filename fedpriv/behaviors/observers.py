@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields, replace
 from functools import partial
-from typing import Annotated, Literal, get_args
+from typing import Annotated, ClassVar, Literal, get_args
 
 from pydantic import Field
 from torch import Tensor, nn
@@ -13,6 +13,7 @@ from fedpriv.attacks.membership import learned, references
 from fedpriv.attacks.membership.access import Access, Confidences, Labels, TopConfidences
 from fedpriv.attacks.membership.base import Targets, Verdict
 from fedpriv.attacks.membership.case import Case, Trainer
+from fedpriv.attacks.needs import CLASSES, Needs
 from fedpriv.federation.behavior import Observer
 from fedpriv.federation.views import Prior
 from fedpriv.rng import Key
@@ -31,6 +32,8 @@ Name = Literal[
     "rmia",
     "rmia_online",
 ]
+
+OF_CLASSES: tuple[Name, ...] = "label_only", "shadow_marginal", "shadow_hill_climb"  # they need a predicted class
 
 _SCORERS: dict[Name, Callable[[Case], Tensor]] = {
     "loss_threshold": references.loss_threshold,
@@ -124,6 +127,8 @@ class LossThreshold(_BlackBox):
 @dataclass(frozen=True, kw_only=True)
 class LabelOnly(_Querying):
     """Calls those records members whose predicted class survives damage to them."""
+
+    needs: ClassVar[Needs] = (CLASSES,)
 
     def suite(self) -> Membership:
         return self._alone("label_only")

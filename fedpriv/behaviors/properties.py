@@ -1,5 +1,6 @@
 """The `server=property` choice: a curious server that simulates clients with and without a property."""
 
+import math
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Annotated
@@ -19,12 +20,15 @@ from fedpriv.federation.behavior import Briefing, Defense, Dispatch
 from fedpriv.federation.views import SeenUpdate
 from fedpriv.privacy.channel import clip_scales
 from fedpriv.privacy.plan import Plan
+from fedpriv.privacy.selection import Selection
 from fedpriv.privacy.workload import Ints
 from fedpriv.rng import Key
 from fedpriv.settings import Count, Index, Share
 
 _LIMIT_FLOATS = 2**28
 _MOST_DEALS = 200
+_MOST_USES = 20  # of a gauge, before a later wave of the round gets a new one
+_TRIALS = 16
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,7 +59,7 @@ class Question:
 
     def start(self, briefing: Briefing) -> "Inquiry":
         work, simulations = self.plan.work, self.choice.simulations
-        if briefing.secure and work.cohort == work.clients:
+        if briefing.secure and work.together == work.clients:
             raise UserError(
                 "server: under secure aggregation with every client in every round, each sum is the same whichever "
                 "clients have the property, so none can be told apart. Lower cohort, or choose another server."
@@ -89,24 +93,31 @@ class Inquiry:
     rounds: set[int]
     turns: Ints  # of each client, in the watched rounds
     gauge: Gauge | None = None
+    blur: float | None = None  # as `_simulate` gave it
+    uses: int = 0  # the clients that the gauge has read
     readings: list[Reading] = field(default_factory=list)
 
     def dispatch(self, round: int, cohort: Ints, weights: Tensor) -> Dispatch:
         watched = cohort if self.briefing.secure else np.intersect1d(cohort, self.question.victims)
         if round not in self.rounds or not len(watched):
             return Dispatch()
-        # Noise averages out over a client's turns, while the quirks of its records stay.
-        sender = watched if self.briefing.secure else watched[:1]
-        noise = self.question.plan.client_noise_std(sender) / np.linalg.norm(self._parts(sender))
-        updates = self._simulate(weights, self.briefing.key.child("simulation", round))
-        self.gauge = Gauge.fit(updates[0::2], updates[1::2], float(noise / self.turns[watched].mean() ** 0.5))
+        # Under DSSGD the model moves after every turn, and a simulation for each would cost a hundred runs.
+        if not self.readings or self.readings[-1].round < round or self.uses >= _MOST_USES:
+            self.uses = 0
         return Dispatch(watch=tuple(watched.tolist()))
 
     def observe(self, seen: SeenUpdate) -> None:
+        clients = np.array(seen.clients)
+        parts = self._parts(clients)
+        if not self.uses:
+            key = self.briefing.key.child("simulation", seen.round, seen.clients[0])
+            updates, self.blur = self._simulate(seen, key)
+            # Noise averages out over a client's turns, while the quirks of its records stay.
+            noise = self._noise(seen) / np.linalg.norm(parts) / self.turns[clients].mean() ** 0.5
+            self.gauge = Gauge.fit(updates[0::2], updates[1::2], float(noise))
+        self.uses += len(clients)
         if self.gauge is not None:
-            clients = np.array(seen.clients)
-            parts = self._parts(clients)
-            value, variance = read(self.gauge, seen.update, parts, seen.recipe.noise)
+            value, variance = read(self.gauge, seen.update, parts, self._noise(seen))
             self.readings.append(Reading(seen.round, clients, parts, value, variance))
 
     def verdict(self) -> Floats:
@@ -139,14 +150,25 @@ class Inquiry:
             "kind to simulate clients. Choose another server.column or server.label."
         )
 
-    def _simulate(self, weights: Tensor, key: Key) -> Tensor:
+    def _noise(self, seen: SeenUpdate) -> float:
+        return seen.recipe.noise if self.blur is None else self.blur / len(seen.clients) ** 0.5
+
+    def _simulate(self, seen: SeenUpdate, key: Key) -> tuple[Tensor, float | None]:
+        """What stand-ins would send on average; and if chance decides what is selected, how far a message strays."""
         plan, defense, prior = self.question.plan, self.question.defense, self.briefing.prior
         clients, groups = zip(*self.stand_ins(key), strict=True)
-        updates = torch.empty(len(groups), len(weights))
-        for chunk in self._engine.train(weights, prior.x, prior.y, groups, replace(plan.rule, noise=0.0)):
+        updates, blur = torch.empty(len(groups), len(seen.weights)), None
+        for chunk in self._engine.train(seen.weights, prior.x, prior.y, groups, replace(plan.rule, noise=0.0)):
             updates[chunk.groups] = chunk.full() if defense is None else defense.apply(chunk.full())
-        scales = clip_scales(updates.norm(dim=1), plan.update_clip) / torch.from_numpy(self._lengths[list(clients)])
-        return updates.mul_(scales.float()[:, None])
+        if plan.first_cut is not None:
+            blur = _select(updates, plan.first_cut, 0.0, key)
+        scales = clip_scales(updates.norm(dim=1), seen.recipe.update_clip)
+        updates *= scales[:, None]
+        if plan.last_cut is not None:
+            blur = _select(updates, plan.last_cut, plan.client_noise_std(np.array(clients[:1])), key)
+        elif blur is not None:
+            blur = math.hypot(blur * float(scales.mean()), seen.recipe.noise * len(seen.clients) ** 0.5)
+        return updates.div_(torch.from_numpy(self._lengths[list(clients)]).float()[:, None]), blur
 
     def _parts(self, clients: Ints) -> Floats:
         weights = self.question.plan.weights[clients]
@@ -165,3 +187,22 @@ class Inquiry:
     @cached_property
     def _engine(self) -> Engine:
         return engine_for(self.briefing.prior.model, self.briefing.prior.x[:2], loss=self.briefing.prior.loss)
+
+
+def _select(updates: Tensor, selection: Selection, noise: float, key: Key) -> float | None:
+    """Turn each update into what is sent of it after this noise, in place.
+
+    Where chance has a part in that, it becomes the multiple of itself that is sent on average, which a few trials
+    show, and the standard deviation of the rest is returned.
+    """
+    if selection.ranked and not noise:
+        updates.copy_(selection.apply(updates, key))
+        return None
+    noisy = updates[:_TRIALS] + noise * key.child("noise").normal(*updates[:_TRIALS].shape)
+    sent = torch.stack([selection.apply(update, key.child("trial", at)) for at, update in enumerate(noisy)])
+    if selection.bound is not None:
+        updates.clamp_(-selection.bound, selection.bound)
+    # Under heavy noise the trials can show less than nothing, and the share that is sent is a better guess.
+    gain = float((sent * updates[:_TRIALS]).sum() / updates[:_TRIALS].square().sum().clamp(min=1e-30))
+    updates *= gain if gain > 0 else selection.count / updates.shape[1]
+    return float((sent - updates[:_TRIALS]).square().mean().sqrt())

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 import numpy as np
 import torch
@@ -10,6 +10,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from fedpriv.attacks import gan
+from fedpriv.attacks.needs import CLASSES, IMAGES, Needs
 from fedpriv.attacks.prototypes import Canvas
 from fedpriv.engine import Engine, Layout, engine_for
 from fedpriv.errors import UserError
@@ -29,6 +30,8 @@ _KEPT, _RENEWED = 64, 8
 class ClassInversion(Observer):
     """Each class in `labels` is sought by an adversary that has records of the other classes only."""
 
+    needs: ClassVar[Needs] = IMAGES, CLASSES
+
     labels: Index | tuple[Index, ...] | None = None  # the first ten
     samples: Annotated[int, Field(ge=8, le=1024)] = 16  # starts for each class; the prototype is their mean
     steps: Count = 30
@@ -37,6 +40,8 @@ class ClassInversion(Observer):
 @dataclass(frozen=True, kw_only=True)
 class Gan:
     """The first `count` clients lack the class `label`, and train a generator of it against the shared model."""
+
+    needs: ClassVar[Needs] = IMAGES, CLASSES
 
     label: Index = 0
     fake_label: Index | None = None  # that its samples are given; by default the next class
@@ -61,7 +66,7 @@ class Forgery:
 
     def start(self, briefing: ClientBriefing) -> Client:
         prior = without(briefing.prior, self.choice.label)
-        canvas, engine = Canvas.of(prior.space, prior.x, prior.y), engine_for(prior.model, prior.x[:2])
+        canvas, engine = Canvas.of(prior.space, prior.x, prior.y), engine_for(prior.model, prior.x[:2], loss=prior.loss)
         return _Forger(self.choice, self.plan, prior.model.eval(), canvas, engine)
 
 
@@ -80,7 +85,7 @@ class _Forger:
         choice, memory = self.choice, turn.memory
         Layout.of(self.model).write(self.model, turn.weights)
         turns = int(memory.get(_TURNS, 0))
-        weights = {name: value for name, value in memory.items() if name not in (SAMPLES, _TURNS)}
+        weights = {name: memory[name] for name in gan.LAYERS if name in memory}
         weights = weights or gan.initial(self.canvas, turn.key.child("generator"))
         weights = gan.train(weights, self.canvas, self.model, choice.label, choice.steps, turn.key.child("training"))
 

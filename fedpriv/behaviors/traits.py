@@ -22,16 +22,20 @@ class Trait:
 
     label: int | None
     column: int | None
-    cuts: Tensor  # for each class
+    cuts: Tensor  # for each class; in regression there is one
 
     @staticmethod
     def of(label: int | None, column: int | None, space: Space, auxiliary: Records) -> "Trait":
         if label is not None:
             if column is not None:
                 raise UserError("server.column: the trait is a column or a class. Leave out this or server.label.")
+            if space.is_regression:
+                raise UserError("server.label: in regression there are no classes. Give server.column.")
             if label >= space.classes:
                 raise UserError(f"server.label: the classes are 0 to {space.classes - 1}. Choose one of them.")
             return Trait(label, None, torch.empty(0))
+        if space.vocabulary:
+            raise UserError("server.label: among tokens the trait is a class. Give one, or use server=tokens.")
         if space.is_image and column is not None:
             raise UserError("server.column: images have no columns. Leave it out for brightness, or give server.label.")
         if not space.is_image and (column is None or column >= space.features):
@@ -40,8 +44,8 @@ class Trait:
                 f"{space.features - 1}, or give server.label."
             )
         values = _measure(auxiliary.x, column)
-        cuts = _halving(values).repeat(space.classes)
-        if len(values.unique()) > 2:
+        cuts = _halving(values).repeat(space.outputs)
+        if len(values.unique()) > 2 and not space.is_regression:
             # A cut for each class makes the trait independent of the label.
             for each in auxiliary.y.unique().tolist():
                 cuts[each] = _halving(values[auxiliary.y == each])
@@ -50,7 +54,8 @@ class Trait:
     def among(self, records: Records) -> Bools:
         if self.label is not None:
             return (records.y == self.label).numpy()
-        return (_measure(records.x, self.column) > self.cuts[records.y]).numpy()
+        cuts = self.cuts if records.y.is_floating_point() else self.cuts[records.y]
+        return (_measure(records.x, self.column) > cuts).numpy()
 
 
 def versions(rows: Ints, has: Bools, share: float) -> tuple[Ints, Ints] | None:

@@ -14,7 +14,7 @@ from fedpriv.attacks.inversion import Inversion, attack
 from fedpriv.attacks.inversion.exact import merge, subtract
 from fedpriv.attacks.inversion.geometry import Geometry
 from fedpriv.attacks.inversion.labels import recover_labels
-from fedpriv.attacks.inversion.network import Network, cross_entropy_errors
+from fedpriv.attacks.inversion.network import Network
 from fedpriv.attacks.inversion.presets import Matching
 from fedpriv.attacks.inversion.records import Table
 from fedpriv.attacks.inversion.search import Attempt, Outcome
@@ -129,7 +129,7 @@ def test_true_records_give_no_matching_loss_and_others_do(name):
 def test_smoothing_vanishes_with_its_width(name):
     prior = prior_for(name)
     network = Network(prior.model, X[:3])
-    arguments = network.layout.read(prior.model)[None], X[None, :4], cross_entropy_errors(Y[None, :4])
+    arguments = network.layout.read(prior.model)[None], X[None, :4], network.errors(Y[None, :4])
     exact = network.run(*arguments)
 
     def gap(width):
@@ -300,7 +300,6 @@ class Pairwise(nn.Module):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"x": X.long()}, "tokens"),
         ({"x": X[:3], "y": Y[:3]}, "auxiliary"),
         ({"model": Pairwise()}, "second derivative"),
     ],

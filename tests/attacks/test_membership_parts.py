@@ -8,13 +8,16 @@ from scipy import stats
 from torch import nn
 from torch.testing import assert_close
 
+from fedpriv.attacks.margins import margins
 from fedpriv.attacks.membership import features, references
-from fedpriv.attacks.membership.access import Confidences, Labels, TopConfidences, log_odds
+from fedpriv.attacks.membership.access import Confidences, Labels, TopConfidences
 from fedpriv.attacks.membership.base import Targets
 from fedpriv.attacks.membership.case import Case, Shadows
 from fedpriv.attacks.membership.synthesis import from_marginals, hill_climb
+from fedpriv.federation.views import Prior
 from fedpriv.rng import Key
 from fedpriv.scoring.membership import auc
+from fedpriv.space import Space
 
 KEY = Key.from_seed(0)
 X, Y = KEY.child("x").normal(200, 12), torch.arange(200) % 4
@@ -27,7 +30,7 @@ def network(seed=0):
 
 def test_log_odds_keep_their_digits_where_the_loss_is_zero():
     answers = Confidences().ask(nn.Identity(), torch.tensor([[200.0, 0], [100, 0], [0, 1]]))
-    assert log_odds(answers, torch.zeros(3).long()).tolist() == pytest.approx([200, 100, -1])
+    assert margins(answers, torch.zeros(3).long()).tolist() == pytest.approx([200, 100, -1])
 
 
 def test_top_k_hides_how_the_rest_is_shared():
@@ -73,7 +76,7 @@ def gaussian_case(count=3000, models=64):
     inside = torch.from_numpy(KEY.child("inside").generator().random((models, count)) < 0.5)
     odds = 3 * KEY.child("easy").normal(count) + KEY.normal(1 + models, count) + 1.5 * torch.vstack([member, inside])
     answers = torch.stack([odds, 0 * odds], 2).double().log_softmax(2)
-    prior, trainer = SimpleNamespace(x=y[asked:], y=y[asked:]), SimpleNamespace(records=count)
+    prior, trainer = Prior(None, Space((1,), 2), y[asked:], y[asked:]), SimpleNamespace(records=count)
     case = Case(None, None, Targets(y[:asked], y[:asked]), prior, None, trainer, models, KEY)
     vars(case).update(answers=answers[0], shadows=Shadows(y, inside, answers[1:]))
     return case, member[:asked]

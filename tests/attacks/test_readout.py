@@ -32,7 +32,7 @@ class Handwritten(nn.Module):
 def rows_of(theft, recipe):
     seen = theft.seen(Readout(), recipe)
     model = loaded(theft.prior.model, seen.weights)
-    return Rows.of(seen, Anatomy.of(model, theft.x[:2]), Passage.of(model, theft.prior))
+    return Rows.of(seen, Anatomy.of(model, theft.x[:2]), Passage.of(model, theft.prior), KEY)
 
 
 @pytest.mark.parametrize("build", [Mlp((32, 16)).build, Mlp((32,), "tanh").build, Linear().build, Handwritten])

@@ -48,8 +48,8 @@ def test_each_records_gradient_is_autograds(clip):
 
 
 def test_a_model_with_no_layer_to_follow_is_refused():
-    prior = prior_of(lambda: nn.Sequential(nn.Conv2d(2, 4, 9, groups=2), nn.Flatten()))
-    with pytest.raises(UserError, match=r"client: .*dense layers"):
+    prior = prior_of(lambda: nn.Sequential(nn.Flatten(), nn.LayerNorm(162)))
+    with pytest.raises(UserError, match=r"client: .*matrices"):
         Network(prior, "client")
 
 

@@ -12,7 +12,7 @@ from federations import CELLS, prepared, small
 
 import fedpriv
 from fedpriv import UserError
-from fedpriv.attacks.tracing import Network, excerpt, regression
+from fedpriv.attacks.tracing import regression
 from fedpriv.data import Dataset, Holdings, Records
 from fedpriv.experiment.games.base import Stage
 from fedpriv.experiment.games.challenge import Challenge
@@ -89,25 +89,6 @@ def test_both_parties_find_members(settings):
     found += scores(client="gradient_ascent", **settings)
     assert [each["auc"] for each in found] == pytest.approx([1] * 3, abs=0.2)
     assert [each["accuracy"] for each in found] == pytest.approx([1] * 3, abs=0.3)
-
-
-def test_the_server_reads_a_top_k_update_on_the_coordinates_that_were_sent(monkeypatch):
-    case = {"server": server(targets=400), "defense": {"name": "top_k", "keep": 0.03}, "rounds": 1}
-    (adapted,) = scores(**case)
-    monkeypatch.setattr(excerpt, "_MOST_COORDINATES", 0)
-    (naive,) = scores(**case)
-    assert adapted["auc"] > naive["auc"] + 0.03
-
-
-@pytest.mark.parametrize("settings", [{}, {"data": Clouds((1, 20, 20)), "model": "cnn"}], ids=["mlp", "cnn"])
-def test_an_excerpt_holds_the_gradients_at_its_coordinates(settings):
-    setup = prepared(**BASE | settings, server="membership")
-    prior, weights = setup.briefing.prior, setup.coordinator.weights
-    sent = excerpt.Excerpt(Network(prior, "server"), (torch.arange(len(weights)) % 97 == 0).float())
-    (found,) = sent.gradients([weights], prior.x[:1], prior.y[:1], None)
-    loss = torch.nn.functional.cross_entropy(prior.model.eval()(prior.x[:1]), prior.y[:1])
-    whole = torch.cat([each.flatten() for each in torch.autograd.grad(loss, list(prior.model.parameters()))])
-    torch.testing.assert_close(found.total(), whole[sent.layers[0].places])
 
 
 def test_an_adaptive_server_does_not_hide_members_from_a_passive_client():

@@ -3,8 +3,8 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import ClassVar, Literal
 
 import torch
 
@@ -18,6 +18,7 @@ from fedpriv.attacks.inversion.presets import deep_leakage, inverting_gradients
 from fedpriv.attacks.inversion.records import RecordModel, fit_records
 from fedpriv.attacks.inversion.search import Attempt, search
 from fedpriv.attacks.inversion.target import Target
+from fedpriv.attacks.needs import CLASSES, NUMBERS, Needs
 from fedpriv.attacks.readout import Readout, read_records, readable
 from fedpriv.errors import UserError
 from fedpriv.federation.views import Prior, Recipe, SeenUpdate
@@ -40,22 +41,20 @@ class Inversion(Reconstructor):
     `steps` is by default as many as the method needs, or as fit in some 20 seconds of one core.
     """
 
+    needs: ClassVar[Needs] = NUMBERS, CLASSES
+
     method: Literal["default", "dlg", "cosine"] = "default"
     steps: Count | None = None
     restarts: Count = 1
 
     def check(self, prior: Prior, recipe: Recipe) -> None:
-        if not prior.x.is_floating_point():
-            raise UserError(
-                "server: inversion needs records of real numbers, but these are tokens. Use images or a table."
-            )
         if len(prior.x) < _FEWEST_AUXILIARY:
             raise UserError(
                 f"data: inversion needs at least {_FEWEST_AUXILIARY} auxiliary records, and there are {len(prior.x)}. "
                 "Give a larger test part."
             )
         try:
-            Network(prior.model, prior.x[:3]).differentiate_twice(prior.x[:2])
+            Network(prior.model, prior.x[:3], prior.loss).differentiate_twice(prior.x[:2])
         except RuntimeError as error:
             raise UserError(
                 f"model: inversion needs the slope of the model's gradient in its input, which failed: {error} "
@@ -66,8 +65,8 @@ class Inversion(Reconstructor):
     def reconstruct(self, seen: Sequence[SeenUpdate], prior: Prior, key: Key) -> list[Reconstruction]:
         # A sample of the auxiliary records is taken from the front, and they may have come sorted.
         order = torch.from_numpy(key.child("auxiliary").generator().permutation(len(prior.x)))
-        sample = Prior(prior.model, prior.space, prior.x[order[:2048]], prior.y[order[:2048]])
-        network, records = Network(prior.model, sample.x[:3]), fit_records(sample)
+        sample = replace(prior, x=prior.x[order[:2048]], y=prior.y[order[:2048]])
+        network, records = Network(prior.model, sample.x[:3], prior.loss), fit_records(sample)
         guesses: list[Reconstruction] = []
         group = max(1, int(_PASS_COST / network.cost / 8))
         for first in range(0, len(seen), group):
@@ -122,7 +121,7 @@ class Inversion(Reconstructor):
                         plan.labels.slopes[labels],
                         key.child("attempt", first + at, restart),
                     )
-                    queues[plan.candidates, plan.steps, plan.target.sparse].append((at, attempt))
+                    queues[plan.candidates, plan.steps, plan.target.limits is None].append((at, attempt))
         best: list[Reconstruction | None] = [None] * len(plans)
         lowest = [torch.inf] * len(plans)
         for (candidates, steps, _), queue in queues.items():

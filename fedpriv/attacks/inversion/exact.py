@@ -10,6 +10,7 @@ from torch.nn import functional
 from fedpriv.attacks.guess import Reconstruction
 from fedpriv.attacks.inversion.network import Network
 from fedpriv.attacks.inversion.target import Target
+from fedpriv.attacks.limits import is_selective
 from fedpriv.federation.views import SeenUpdate
 
 
@@ -19,7 +20,7 @@ def can_subtract(network: Network, seen: SeenUpdate) -> bool:
     unclipped = recipe.update_clip is None or (
         len(seen.clients) == 1 and float(seen.update.norm()) < 0.999 * recipe.update_clip
     )
-    return recipe.steps == 1 and unclipped and not recipe.sparse and not network.dropouts
+    return recipe.steps == 1 and unclipped and not is_selective(recipe) and not network.dropouts
 
 
 def subtract(network: Network, target: Target, known: Reconstruction) -> Target:
@@ -34,8 +35,9 @@ def subtract(network: Network, target: Target, known: Reconstruction) -> Target:
 def agreement(network: Network, target: Target, guess: Reconstruction) -> float:
     """The cosine between the gradient that was seen and what these records would have sent."""
     own = _total_gradient(network, target, guess)
-    if target.sparse:
-        own = own * (target.gradient != 0)
+    if target.limits is not None:
+        # Where a value was cut off, going beyond it is no disagreement.
+        own = (own - own.clamp(target.limits.low, target.limits.high) + target.gradient) * (target.gradient != 0)
     return float(functional.cosine_similarity(own.double(), target.gradient.double(), dim=0, eps=1e-300))
 
 
@@ -62,6 +64,6 @@ def _total_gradient(network: Network, target: Target, records: Reconstruction) -
     size = 1 if target.record_clip else len(records.x)
     for x, y in zip(records.x.split(size), records.y.split(size), strict=True):
         logits = torch.func.functional_call(network.model, network.layout.split(weights), (x,))
-        (own,) = torch.autograd.grad(functional.cross_entropy(logits, y, reduction="sum"), weights)
+        (own,) = torch.autograd.grad(network.loss(logits, y).sum(), weights)
         total += own * ((target.record_clip or torch.inf) / own.norm()).clamp(max=1)
     return total

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from fedpriv.attacks.inversion.labels import Classifier
-from fedpriv.attacks.inversion.network import Network, cross_entropy_errors
+from fedpriv.attacks.inversion.network import Network
 from fedpriv.federation.views import Prior
 
 _FULL_BASIS = 640  # beyond this dimension, only the leading axes are kept
@@ -66,7 +66,7 @@ class Geometry:
         groups = max(min(_GROUPS, len(prior.x) // 2), 1)
         size = min(max(min(widest, 512) // groups, 2), len(prior.x) // groups)
         x, y = (values[: groups * size].unflatten(0, (groups, size)) for values in (prior.x, prior.y))
-        passes = [network.run(weights[None], x[i, None], cross_entropy_errors(y[i, None])) for i in range(groups)]
+        passes = [network.run(weights[None], x[i, None], network.errors(y[i, None])) for i in range(groups)]
         axes: list[tuple[Axes, Axes] | None] = []
         power = 0.0
         for block, parts in zip(network.blocks, zip(*(one.gradients for one in passes), strict=True), strict=True):

@@ -1,7 +1,8 @@
 """Labels from the last layer's gradient.
 
-Its bias part is the mean of `prediction - one_hot(label)`. For one record the label is the only negative entry (iDLG,
-Zhao et al. 2020). For a batch, the auxiliary records show what each class predicts, which leaves a linear system.
+Its bias part is the mean of the records' errors: under the cross-entropy, `prediction - one_hot(label)`. For one record
+the label is the lowest entry (iDLG, Zhao et al. 2020). For a batch, the auxiliary records show each class's mean error,
+which leaves a linear system.
 """
 
 from collections.abc import Sequence
@@ -15,6 +16,7 @@ from torch.nn import functional
 
 from fedpriv.attacks.inversion.network import Network, Pass
 from fedpriv.attacks.inversion.target import Target
+from fedpriv.attacks.margins import errors
 
 
 @dataclass(frozen=True)
@@ -22,23 +24,28 @@ class Classifier:
     """How the network treats the auxiliary records."""
 
     shares: Tensor  # of the classes
-    predictions: Tensor  # the mean for each class
-    scatter: float  # the variance of a probability about that mean
+    effects: Tensor  # the mean error for each class
+    scatter: float  # the variance of an error about that mean
+    is_balanced: bool  # whether a record's errors add up to 0, as under a softmax
     block: int | None  # the layer that gives the logits
     features: Tensor  # that layer's inputs
 
     @staticmethod
     def fit(network: Network, passes: Sequence[Pass], y: Tensor) -> "Classifier":
-        predicted = torch.cat([one.logits[0] for one in passes]).softmax(1).nan_to_num(0)
-        classes = predicted.shape[1]
-        member = functional.one_hot(y, classes).to(predicted).T
-        sizes = member.sum(1) + 1
-        predictions = (member @ predicted + predicted.mean(0)) / sizes[:, None]
-        scatter = float((predicted - predictions[y]).square().mean())
+        logits = torch.cat([one.logits[0] for one in passes]).nan_to_num(0, 0, 0)
+        classes, made = logits.shape[1], errors(network.loss, logits, y)
+        member = functional.one_hot(y, classes).to(made).T
+        sizes = member.sum(1) + 1  # the mean logits count as one record of every class
+        usual = errors(network.loss, logits.mean(0).expand(classes, -1), torch.arange(classes, device=y.device))
+        effects = (member @ made + usual) / sizes[:, None]
+        scatter, is_balanced = (
+            float((made - effects[y]).square().mean()),
+            bool(made.sum(1).norm() <= 1e-3 * made.norm()),
+        )
         fitting = [at for at, b in enumerate(network.blocks) if b.factored and network.width(b) == classes]
         block = fitting[-1] if fitting else None
-        features = predicted if block is None else torch.cat([one.gradients[block].rows[0] for one in passes])
-        return Classifier(sizes / sizes.sum(), predictions, scatter, block, features.nan_to_num(0, 0, 0))
+        features = logits if block is None else torch.cat([one.gradients[block].rows[0] for one in passes])
+        return Classifier(sizes / sizes.sum(), effects, scatter, is_balanced, block, features.nan_to_num(0, 0, 0))
 
 
 @dataclass(frozen=True)
@@ -50,13 +57,16 @@ class Labels:
 def recover_labels(network: Network, target: Target, classifier: Classifier, power: float) -> Labels:
     """`power` is the mean squared norm of a record's gradient."""
     count, shares = target.records, classifier.shares.double()
-    effects = classifier.predictions.double() - torch.eye(len(shares), device=shares.device)
+    effects = classifier.effects.double()
     # How far clipping may have shrunk the gradient. Clipping a whole update leaves that open.
     most = min(1, (target.record_clip or np.inf) / (power**0.5 + 1e-30))
     least = min(most, (target.clip or np.inf) / (power**0.5 + 1e-30))
     most = min(most, least * 2 * count**0.5)
     if classifier.block is None:
         return Labels(apportion(shares, count) if target.labels is None else target.labels, most * effects.float())
+    # Values that were cut off or dropped at random shrink what shows by any factor, and the true slopes not at all.
+    is_thinned = target.withheld == np.inf
+    is_restored = is_thinned and target.limits is not None and not target.limits.shows_order_alone
     seen, noise = _mean_errors(network.split(target.gradient[None])[classifier.block][0], target, classifier, least)
     scatter = (classifier.scatter + 1e-4) / count
     usual = (count / shares).sqrt().diag() / 2  # the classes' shares are a weak prior
@@ -73,8 +83,10 @@ def recover_labels(network: Network, target: Target, classifier: Classifier, pow
         gap = system @ y.bincount(minlength=len(shares)).double() / count - wanted
         # What the classes leave unexplained is shared out, as far as it is not noise. For one record that is exact.
         slopes = scale * effects + (seen - scale * effects[y].mean(0)) * scatter / doubt**2
+        slopes = slopes * most / scale if is_restored else slopes
         return float(gap @ gap) + 2 * len(shares) * np.log(scale * doubt), Labels(y, slopes.float())
 
+    least = least * 1e-4 if is_thinned else least
     scales = np.geomspace(least, most, 24 if most > least else 1)
     return min(map(fit, scales.tolist()), key=lambda fitted: fitted[0])[1]
 
@@ -93,7 +105,7 @@ def _mean_errors(gradient: Tensor, target: Target, classifier: Classifier, scale
     That is the bias column itself when it is there and clean. Otherwise the weights' columns show the same more loudly.
     """
     features = classifier.features.double()
-    blur = 0.3 * float(target.withheld) if target.sparse else 0.0
+    blur = 0.3 * min(target.withheld, float(target.gradient.abs().max()))
     noise = (target.noise**2 + blur**2) ** 0.5
     gram = features @ features.T
     gram.diagonal().add_(len(gram) * (10 * target.records * (noise / scale) ** 2 + 1e-9))

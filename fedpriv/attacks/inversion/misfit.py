@@ -26,14 +26,19 @@ class Misfit:
         axes: Sequence[tuple[Axes, Axes] | None],
         seen: Tensor,
         noise: Tensor,
-        withheld: Tensor | None,
+        limits: tuple[Tensor, Tensor] | None,
         records: int,
     ) -> None:
-        """`withheld` bounds the size of the entries that a sparse update shows as zero."""
+        """`limits` are the least and the most that each entry of a selective upload stands for."""
         self._biased = block.bias is not None
         self._axes = [Axes.join(side) for side in zip(*filter(None, axes), strict=True)]
         self._seen, self._target = seen, self._rotate(Gradient(seen))
-        self._slack = None if withheld is None else (seen == 0) * withheld[:, None, None]
+        self._limits = limits
+        is_close = limits is None or bool((limits[1] - limits[0]).isfinite().all())
+        if limits is not None:  # so that its power is that of an entry of which something is known
+            self._target = self._target / _mean((limits[0].isfinite() | limits[1].isfinite()).float()).sqrt().clamp(
+                min=1e-3
+            )
         self._noise = noise[:, None, None] ** 2
         # A dense layer's entries repeat what its factors say. Elsewhere, many records could fit the entries wrongly.
         entries = seen[0].numel()
@@ -42,7 +47,7 @@ class Misfit:
         else:
             freedom = _OTHER * min(entries, 1000 * records) / records ** (1 / 3)
         self._variance = self._signal() * (entries / freedom)
-        self._span = self._row_space(records) if block.factored and records < min(seen.shape[1:]) else None
+        self._span = self._row_space(records) if is_close and block.factored and records < min(seen.shape[1:]) else None
         self.expect(1.0)
 
     def expect(self, error: float) -> None:
@@ -50,11 +55,11 @@ class Misfit:
         self._error, self._weights = error, 1 / (self._variance * error + self._noise)
 
     def __call__(self, gradient: Gradient) -> Tensor:
-        if self._slack is None:
+        if self._limits is None:
             gap = self._rotate(gradient) - self._target
         else:
-            gap = gradient.matrix() - self._seen
-            gap = self._rotate(Gradient(gap - gap.clamp(-self._slack, self._slack)))
+            matrix = gradient.matrix()
+            gap = self._rotate(Gradient(matrix - matrix.clamp(*self._limits)))
         loss = (gap.square() * self._weights).sum((1, 2))
         if self._span is None:
             return loss

@@ -15,7 +15,9 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from fedpriv.attacks.anatomy import Call, loaded, watch
 from fedpriv.attacks.inversion.relaxation import Relaxation
+from fedpriv.attacks.margins import errors
 from fedpriv.engine.layout import Layout
+from fedpriv.models import Loss, standard_loss
 
 
 @dataclass(frozen=True)
@@ -55,9 +57,9 @@ class Pass:
 
 
 class Network:
-    def __init__(self, model: nn.Module, x: Tensor) -> None:
+    def __init__(self, model: nn.Module, x: Tensor, loss: Loss = standard_loss) -> None:
         """`x` is a few records, on which the model's structure is observed."""
-        self.model = loaded(model)
+        self.model, self.loss = loaded(model), loss
         for module in self.model.modules():
             if isinstance(module, nn.modules.batchnorm._BatchNorm):
                 # A training client normalizes by its own batch.
@@ -89,15 +91,19 @@ class Network:
         parts = self.layout.split(flat)
         return [block.matrix(parts) for block in self.blocks]
 
+    def errors(self, labels: Tensor) -> Callable[[Tensor], Tensor]:
+        """The slope of these records' mean loss in their logits."""
+        return lambda logits: errors(self.loss, logits, labels) / logits.shape[-2]
+
     def run(
         self,
         weights: Tensor,
         x: Tensor,
-        errors: Callable[[Tensor], Tensor],
+        slope: Callable[[Tensor], Tensor],
         widths: Sequence[Tensor] = (),
         masks: Sequence[Tensor] = (),
     ) -> Pass:
-        """The gradient of a loss whose slope in the logits is `errors(logits)`. It is differentiable if `x` is.
+        """The gradient of a loss whose slope in the logits is `slope(logits)`. It is differentiable if `x` is.
 
         `widths` smooth each ReLU and max-pool in turn, and `masks` stand in for each dropout's draw.
         """
@@ -108,7 +114,7 @@ class Network:
         with torch.enable_grad(), sdpa_kernel(SDPBackend.MATH):
             logits, inputs, spreads = self._map(len(x), parts, x, taps, list(widths), list(masks))
             slopes = torch.autograd.grad(
-                logits, [*plain, *taps.values()], errors(logits), create_graph=x.requires_grad, materialize_grads=True
+                logits, [*plain, *taps.values()], slope(logits), create_graph=x.requires_grad, materialize_grads=True
             )
         named = dict(zip([*self._plain, *taps], slopes, strict=True))
         gradients = [
@@ -138,15 +144,6 @@ class Network:
         with Relaxation({id(parts[name]): name for name in taps}, taps, widths, masks) as relaxation:
             logits = torch.func.functional_call(self.model, parts, (x,))
         return logits, relaxation.inputs, relaxation.spreads
-
-
-def cross_entropy_errors(labels: Tensor) -> Callable[[Tensor], Tensor]:
-    """The slope of the mean cross-entropy in the logits."""
-
-    def errors(logits: Tensor) -> Tensor:
-        return (logits.softmax(-1) - functional.one_hot(labels, logits.shape[-1])) / logits.shape[-2]
-
-    return errors
 
 
 def _blocks(model: nn.Module, layout: Layout, calls: Sequence[Call], logits: Tensor) -> list[Block]:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from fedpriv.attacks.inversion.network import Network, cross_entropy_errors
+from fedpriv.attacks.inversion.network import Network
 from fedpriv.attacks.inversion.records import RecordModel
 from fedpriv.attacks.inversion.search import Attempt, Outcome
 
@@ -21,10 +21,10 @@ class Matching:
         self._network = network
         self._weights = torch.stack([attempt.target.weights for attempt in attempts])
         self.seen = _flat(network.split(torch.stack([attempt.target.gradient for attempt in attempts])))
-        self._sent = self.seen != 0 if attempts[0].target.sparse else None
+        self._sent = self.seen != 0 if attempts[0].target.limits else None
 
     def predict(self, x: Tensor, labels: Tensor) -> Tensor:
-        run = self._network.run(self._weights, x, cross_entropy_errors(labels))
+        run = self._network.run(self._weights, x, self._network.errors(labels))
         flat = _flat([gradient.matrix() for gradient in run.gradients])
         return flat if self._sent is None else flat * self._sent
 

@@ -55,7 +55,7 @@ def search(network: Network, records: RecordModel, attempts: Sequence[Attempt], 
     slopes, sizes = slopes * scale[:, None, None], torch.zeros_like(slopes[..., :1])
     # So is each dropout mask (Scheliga et al. 2023), which starts at its mean.
     masks = [code.new_ones(*labels.shape, *site.shape[1:]) for site in network.dropouts]
-    misfits = _misfits(network, attempts, scale)
+    misfits, is_balanced = _misfits(network, attempts, scale), attempts[0].geometry.classifier.is_balanced
 
     unknowns = [unknown.requires_grad_() for unknown in (code, slopes, sizes, *masks)]
     rates = [_CODE_RATE, _SLOPE_RATE, _SIZE_RATE, *[_MASK_RATE] * len(masks)]
@@ -72,7 +72,7 @@ def search(network: Network, records: RecordModel, attempts: Sequence[Attempt], 
             for misfit in misfits:
                 misfit.expect(_between(*_ERRORS, progress))
         x = centers + records.offset(code)
-        errors = (slopes - slopes.mean(2, keepdim=True)) * sizes.exp() / labels.shape[1]
+        errors = (slopes - slopes.mean(2, keepdim=True) if is_balanced else slopes) * sizes.exp() / labels.shape[1]
         run = network.run(weights, x, errors.expand_as, widths, masks)
         loss = records.penalty(code, x, progress)
         for misfit, gradient in zip(misfits, run.gradients, strict=True):
@@ -92,11 +92,17 @@ def search(network: Network, records: RecordModel, attempts: Sequence[Attempt], 
 
 def _misfits(network: Network, attempts: Sequence[Attempt], scale: Tensor) -> list[Misfit]:
     targets = [attempt.target for attempt in attempts]
-    seen = network.split(torch.stack([target.gradient for target in targets]) * scale[:, None])
     noise = scale * scale.new_tensor([target.noise for target in targets])
-    withheld = scale * torch.stack([target.withheld for target in targets]) if targets[0].sparse else None
+
+    def split(flats: list[Tensor]) -> list[Tensor]:
+        return network.split(torch.stack(flats) * scale[:, None])
+
+    seen = split([target.gradient for target in targets])
+    ranges: Sequence[tuple[Tensor, Tensor] | None] = [None] * len(seen)
+    if limits := [target.limits for target in targets if target.limits]:
+        ranges = list(zip(split([each.low for each in limits]), split([each.high for each in limits]), strict=True))
     return [
-        Misfit(block, [one.geometry.axes[at] for one in attempts], seen[at], noise, withheld, len(attempts[0].labels))
+        Misfit(block, [one.geometry.axes[at] for one in attempts], seen[at], noise, ranges[at], len(attempts[0].labels))
         for at, block in enumerate(network.blocks)
     ]
 

@@ -3,9 +3,9 @@
 import math
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor
 
+from fedpriv.attacks.limits import Limits, noise_overall, noise_when_sent
 from fedpriv.federation.views import SeenUpdate
 
 
@@ -14,8 +14,8 @@ class Target:
     weights: Tensor
     gradient: Tensor
     records: int
-    noise: float  # standard deviation on each coordinate of `gradient`
-    sparse: bool
+    noise: float  # standard deviation on each coordinate of `gradient` that was sent
+    limits: Limits | None  # on each coordinate of the true gradient, where the upload was selective
     record_clip: float | None
     clip: float | None  # of each client's part of `gradient`
     labels: Tensor | None
@@ -28,17 +28,18 @@ class Target:
         weights = seen.weights.detach()
         if recipe.steps > 1:
             # Several steps add up to about the gradient of all their records halfway along (Zhu et al. 2023).
-            signal = 1 - recipe.noise**2 * len(update) / max(float(update.square().sum()), 1e-30)
+            signal = 1 - noise_overall(recipe) ** 2 * len(update) / max(float(update.square().sum()), 1e-30)
             weights = weights - update * max(signal, 0) / 2
         records = min(recipe.records, recipe.steps * recipe.batch_size)
         if recipe.steps == 1 and seen.labels is not None and len(seen.labels):
             distance *= len(seen.labels) / records  # a Poisson batch's sum was divided by its expected size
+        limits = Limits.of(update, recipe)
         return Target(
             weights=weights,
             gradient=update / distance,
             records=records if seen.labels is None else len(seen.labels),
-            noise=recipe.noise / distance,
-            sparse=recipe.sparse,
+            noise=noise_when_sent(recipe) / distance,
+            limits=None if limits is None else limits / distance,
             record_clip=recipe.record_clip,
             clip=recipe.update_clip and recipe.update_clip / distance,
             labels=seen.labels,
@@ -57,7 +58,6 @@ class Target:
         return (share / self.noise) ** 2 / 2 if self.noise else math.inf
 
     @property
-    def withheld(self) -> Tensor:
-        """The largest size that a coordinate missing from a sparse update can have had."""
-        sizes = self.gradient.abs()
-        return torch.where(sizes > 0, sizes, sizes.max()).min()
+    def withheld(self) -> float:
+        """The largest size that a coordinate can have had beyond what shows. It may be infinite."""
+        return 0.0 if self.limits is None else float((self.limits.high - self.limits.low).max()) / 2

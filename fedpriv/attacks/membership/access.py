@@ -1,4 +1,4 @@
-"""What a black-box attacker gets back from the released model, as log-probabilities of every class."""
+"""What a black-box attacker gets back from the released model, as logits of every class or a prediction."""
 
 import math
 from dataclasses import dataclass
@@ -22,8 +22,10 @@ class Access(Protocol):
 
 @dataclass(frozen=True)
 class Confidences:
+    """The model's outputs as they are."""
+
     def ask(self, model: nn.Module, x: Tensor) -> Tensor:
-        return _logits(model, x).double().log_softmax(1)
+        return _logits(model, x).double()
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,7 @@ class TopConfidences:
     k: int
 
     def ask(self, model: nn.Module, x: Tensor) -> Tensor:
-        answers = Confidences().ask(model, x)
+        answers = Confidences().ask(model, x).log_softmax(1)
         shown = torch.zeros_like(answers, dtype=torch.bool).scatter_(1, answers.topk(self.k).indices, True)
         rest = answers.masked_fill(shown, -torch.inf).logsumexp(1, keepdim=True) - math.log(answers.shape[1] - self.k)
         return answers.where(shown, rest)
@@ -62,12 +64,6 @@ class Labels:
         queries = zip(self.masks, self.fillers, strict=True)
         logits = torch.stack([_logits(model, filler.where(mask, x)) for mask, filler in queries])
         return functional.one_hot(logits.argmax(2), logits.shape[2]).sum(0)
-
-
-def log_odds(answers: Tensor, y: Tensor) -> Tensor:
-    """log(p / (1 - p)) of the true class, from logits or log-probabilities. Unlike the loss, it never rounds to 0."""
-    own = y.unsqueeze(-1).expand(*answers.shape[:-1], 1)
-    return answers.gather(-1, own)[..., 0] - answers.scatter(-1, own, -torch.inf).logsumexp(-1)
 
 
 @torch.no_grad()

@@ -9,9 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fedpriv.attacks.membership.access import Access
+from fedpriv.attacks.margins import losses, margins
+from fedpriv.attacks.membership.access import Access, Confidences
 from fedpriv.attacks.membership.base import Targets, Verdict
 from fedpriv.federation.views import Prior
+from fedpriv.models import standard_loss
 from fedpriv.rng import Key
 
 _OUTSIDERS = 1000
@@ -32,7 +34,7 @@ class Trainer(Protocol):
 class Shadows:
     y: Tensor
     inside: Tensor  # (models, records)
-    answers: Tensor  # (models, records, classes)
+    answers: Tensor  # (models, records, outputs)
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +72,36 @@ class Case:
 
     def ask(self, x: Tensor) -> Tensor:
         return self.access.ask(self.model, x)
+
+    def fit(self, answers: Tensor, y: Tensor) -> Tensor:
+        """How well these answers fit their labels, on a scale like that of log-odds.
+
+        Under a loss of the user's own, members may stand out by their margins or by that loss. Which it is shows in
+        how far the targets, half of them members, stand above the outsiders.
+        """
+        return self._by_loss(answers, y) if self._prefers_loss else margins(answers, y)
+
+    @cached_property
+    def _prefers_loss(self) -> bool:
+        if self.prior.space.is_regression:
+            return True
+        if self.prior.loss is standard_loss or not isinstance(self.access, Confidences):
+            return False
+        by_loss, by_margin = (
+            share_below(scores[self.outsiders], scores[: len(self.targets)]).mean()
+            for scores in (self._by_loss(self.answers, self.pool.y), margins(self.answers, self.pool.y))
+        )
+        return bool(by_loss > by_margin)
+
+    def _by_loss(self, answers: Tensor, y: Tensor) -> Tensor:
+        least, usual = self._loss_range
+        return -((losses(self.prior.loss, answers, y).double() - least).clamp(min=0) / usual + 1e-9).log()
+
+    @cached_property
+    def _loss_range(self) -> tuple[float, float]:
+        """A loss need not end at 0: the least in the pool, and the mean above that."""
+        seen = losses(self.prior.loss, self.answers, self.pool.y).double()
+        return float(seen.min()), float((seen - seen.min()).mean()) + 1e-30
 
     def train_shadows(self, data: Targets, models: int, key: Key) -> Shadows:
         """They come in pairs. A record goes into one of each pair, or of fewer pairs if that fills a training set."""

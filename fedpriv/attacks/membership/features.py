@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from fedpriv.attacks.membership.access import log_odds
+from fedpriv.attacks.margins import margins
 from fedpriv.attacks.membership.base import Targets
 
 _RANKS = 5
@@ -11,9 +11,12 @@ _BATCH = 500
 _TINY = 1e-30
 
 
-def of_answers(answers: Tensor, y: Tensor) -> Tensor:
-    """The true class's log-odds and confidence, whether it leads, the entropy, and the largest confidences."""
-    own, ranked = log_odds(answers, y), answers.sort(descending=True).values[:, :_RANKS]
+def of_answers(answers: Tensor, y: Tensor, own: Tensor) -> Tensor:
+    """`own` is how well they fit. For classes: also whether the true one leads, the entropy and the top confidences."""
+    if y.is_floating_point():
+        return torch.column_stack([own, own.sigmoid(), answers[:, 0] - y, y])
+    answers = answers.log_softmax(1)
+    ranked = answers.sort(descending=True).values[:, :_RANKS]
     entropy = -(answers.exp() * answers).sum(1)
     return torch.column_stack([own, own.sigmoid(), answers.argmax(1) == y, entropy, ranked[:, 0].exp(), ranked[:, 1:]])
 
@@ -21,13 +24,13 @@ def of_answers(answers: Tensor, y: Tensor) -> Tensor:
 def of_gradients(model: nn.Module, initial: nn.Module, records: Targets) -> Tensor:
     """For each parameter, the gradient's size and its cosine with the way that training moved that parameter.
 
-    It is the gradient of the log-odds: that of the loss, without the factor 1 - p that rounds to 0 in a fitted model.
+    It is the gradient of the margin: that of the loss, without the factor 1 - p that rounds to 0 in a fitted model.
     """
     trained = {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
     moves = [(parameter - initial.get_parameter(name)).detach().flatten() for name, parameter in trained.items()]
     rows = []
     for x, y in zip(records.x.split(1), records.y.split(1), strict=True):
-        found = torch.autograd.grad(log_odds(model(x), y), list(trained.values()), materialize_grads=True)
+        found = torch.autograd.grad(margins(model(x), y), list(trained.values()), materialize_grads=True)
         flat = (gradient.to_dense().flatten() for gradient in found)
         rows.append(
             torch.stack([each @ other for each, move in zip(flat, moves, strict=True) for other in (each, move)])
@@ -42,7 +45,7 @@ def of_activations(model: nn.Module, x: Tensor) -> Tensor:
     """For each layer, the size of its output and the share of it that is positive."""
 
     def summaries(batch: Tensor) -> Tensor:
-        columns = [batch.flatten(1).norm(dim=1).log1p()]
+        columns = [batch.flatten(1).float().norm(dim=1).log1p()]
 
         def note(layer: nn.Module, inputs: object, output: object) -> None:
             if isinstance(output, Tensor) and output.dim() > 1 and len(output) == len(batch):

@@ -28,7 +28,7 @@ def known_members(case: Case, white_box: bool) -> Tensor:
     """
 
     def read(records: Targets, answers: Tensor) -> Tensor:
-        parts = [features.of_answers(answers, records.y)]
+        parts = [_read(case, answers, records.y)]
         if white_box:
             parts.append(features.of_gradients(case.model, case.prior.model, records))
             parts.append(features.of_activations(case.model, records.x))
@@ -52,9 +52,13 @@ def shadow_classifier(case: Case, data: ShadowData) -> Tensor:
     key = case.key.child(f"shadow data: {data}")
     shadows = case.shadows if data == "real" else _synthetic_shadows(case, data, key)
     y = shadows.y.repeat(len(shadows.inside))
-    rows = features.of_answers(shadows.answers.flatten(0, 1), y)
+    rows = _read(case, shadows.answers.flatten(0, 1), y)
     classifier = _fit(rows, y, shadows.inside.flatten(), case.prior.space.classes, key.child("classifier"))
-    return classifier(features.of_answers(case.answers, case.pool.y), case.pool.y)
+    return classifier(_read(case, case.answers, case.pool.y), case.pool.y)
+
+
+def _read(case: Case, answers: Tensor, y: Tensor) -> Tensor:
+    return features.of_answers(answers, y, case.fit(answers, y))
 
 
 def _synthetic_shadows(case: Case, data: ShadowData, key: Key) -> Shadows:
@@ -78,6 +82,8 @@ def _fit(rows: Tensor, y: Tensor, member: Tensor, classes: int, key: Key) -> Cal
 
     def classify(rows: Tensor, y: Tensor) -> Tensor:
         outputs: Tensor = network(((rows - centre) / spread).clamp(-_MOST_DEVIATIONS, _MOST_DEVIATIONS).float())
+        if not classes:
+            return outputs[:, 0].double()
         # Scaled down, so that weight decay keeps a class with few records close to what all share.
         return (outputs[:, 0] + outputs.gather(1, 1 + y[:, None])[:, 0] / 4).double()
 

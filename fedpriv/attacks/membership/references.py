@@ -6,7 +6,6 @@ An online attack also learns from the shadows that trained on the record; an off
 import torch
 from torch import Tensor
 
-from fedpriv.attacks.membership.access import log_odds
 from fedpriv.attacks.membership.case import Case, share_below
 
 _POOLED_MODELS = 8  # a record's variance is shrunk towards the pool's, which counts as this many models
@@ -16,7 +15,7 @@ _REHEARSALS = 4
 
 def loss_threshold(case: Case) -> Tensor:
     """Yeom, Giacomelli, Fredrikson and Jha (2018): the lower the loss, the likelier a member. It needs no shadows."""
-    return log_odds(case.answers, case.pool.y)
+    return case.fit(case.answers, case.pool.y)
 
 
 def lira(case: Case, online: bool) -> Tensor:
@@ -25,7 +24,7 @@ def lira(case: Case, online: bool) -> Tensor:
     Online, the score is the log-likelihood ratio. The two Gaussians share a variance, and training never lowers the
     mean, so that a few shadows suffice. Offline, it is the distance above the second, in standard deviations.
     """
-    seen, shadows, inside = loss_threshold(case), log_odds(case.shadows.answers, case.pool.y), case.shadows.inside
+    (seen, shadows), inside = _gaussian(case), case.shadows.inside
     mean_in, mean_out = _mean(shadows, inside), _mean(shadows, ~inside)
     deviations = shadows - mean_in.where(inside, mean_out)
     if not online:
@@ -40,13 +39,23 @@ def rmia(case: Case, online: bool) -> Tensor:
     A record's ratio is its confidence over the mean that models give it. Its score is the share of outsiders whose
     ratio is lower. Offline, the mean of models that trained on it is taken as `1 - slope * (1 - that of the rest)`.
     """
-    seen, shadows = loss_threshold(case).sigmoid(), log_odds(case.shadows.answers, case.pool.y).sigmoid()
+    seen, shadows = loss_threshold(case).sigmoid(), case.fit(case.shadows.answers, case.pool.y).sigmoid()
     inside = case.shadows.inside
     usual = _mean(shadows, ~inside)
     ratios = _ratios(seen, usual, _mean(shadows, inside) if online else 1 - _slope(shadows, inside) * (1 - usual))
     outsiders = ratios[case.outsiders]
     # Less than one outsider's worth. Without it, few outsiders would leave the top targets tied with each other.
     return share_below(outsiders, ratios) + share_below(ratios, ratios) / (len(outsiders) + 1)
+
+
+def _gaussian(case: Case) -> tuple[Tensor, Tensor]:
+    """For the model and its shadows, a number that training on a record raises, and that varies about normally."""
+    shadows, y = case.shadows, case.pool.y
+    if not case.prior.space.is_regression:
+        return case.fit(case.answers, y), case.fit(shadows.answers, y)
+    # The prediction itself, towards the label. The size of the error would fold the Gaussian at 0.
+    towards = (y - shadows.answers[..., 0].mean(0)).sign()
+    return case.answers[:, 0] * towards, shadows.answers[..., 0] * towards
 
 
 def _slope(shadows: Tensor, inside: Tensor) -> float:

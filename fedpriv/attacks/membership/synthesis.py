@@ -43,7 +43,7 @@ def hill_climb(ask: Callable[[Tensor], Tensor], records: Tensor, wanted: Tensor,
         features = features[:, :1].where(spare, features)  # beyond its k, a search redraws its first feature again
         proposal = best[active].scatter_(1, features, columns[donors[:, :1].where(spare, donors), features])
         answers = ask(proposal.view(-1, *records.shape[1:]))
-        reached = answers.gather(1, wanted[active, None])[:, 0].exp()
+        reached = answers.softmax(1).gather(1, wanted[active, None])[:, 0]
         kept = reached >= confidence[active]
         best[active[kept]], confidence[active[kept]] = proposal[kept], reached[kept]
 

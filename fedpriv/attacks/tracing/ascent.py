@@ -1,5 +1,6 @@
 """Raising the loss of chosen records, so that whoever holds one must push back hard (Nasr et al. 2019)."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -16,12 +17,22 @@ from fedpriv.settings import Count, Positive, Share
 
 _RIDGE = 0.05  # keeps the step short where targets resemble each other
 _SHARES = [0.7**power for power in range(12)]
+_COORDINATES_EACH = 50  # with fewer for each target, an ascent harms the model and reaches no margin
+
+
+@dataclass(frozen=True)
+class Reach:
+    """Of an adversary that can change only so many coordinates."""
+
+    coordinates: int
+    nearest: Callable[[Tensor], Tensor]  # the weights that it can bring about, for those that it wants
 
 
 @dataclass(frozen=True, kw_only=True)
 class Ascent:
     """`steps` steps bring the log-odds of each target's label down to `margin`, until its evidence is `enough`.
 
+    In regression the margin is minus the size of the error, in the units that the model predicts.
     The ascent is cut short where it would take more than `harm` from the mean probability of other records' labels.
     """
 
@@ -38,6 +49,7 @@ class Ascent:
         targets: Targets,
         asked: Tensor,
         evidence: Evidence,
+        reach: Reach | None = None,
     ) -> Tensor:
         """Weights nearby, with a high loss on the `asked` records.
 
@@ -49,9 +61,12 @@ class Ascent:
         chosen = (asked & (undecided if targets.user is None else undecided[targets.user])).nonzero()[:, 0]
         if not len(chosen):
             return weights
+        if reach is not None:  # the least known first, so that all get their turn
+            chosen = chosen[evidence.precision[chosen].argsort()[: max(1, reach.coordinates // _COORDINATES_EACH)]]
         raised = weights
         for rows in chosen.split(min(BLOCK, network.room)) * self.steps:
             raised = raised + self._step(network, background, raised, targets.x[rows], targets.y[rows])
+            raised = raised if reach is None else reach.nearest(raised)
         least = network.confidence(weights, background.x, background.y) - self.harm
         for share in _SHARES:
             shorter = weights.lerp(raised, share)
@@ -64,7 +79,8 @@ class Ascent:
         wanted = torch.full_like(margins, self.margin)
         if background.clip is not None:
             # Once a record's gradient fills the clip, more loss only harms the model.
-            wanted = wanted.maximum((squared_norms(slopes).sqrt() / background.clip - 1).clamp(min=0).log())
+            excess = squared_norms(slopes).sqrt() / background.clip
+            wanted = wanted.maximum(-0.5 / excess if y.is_floating_point() else (excess - 1).clamp(min=0).log())
         above, step = margins > wanted, torch.zeros_like(weights)
         if not above.any():
             return step

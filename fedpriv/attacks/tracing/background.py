@@ -13,12 +13,15 @@ from torch import Tensor
 
 from fedpriv.attacks.membership.base import Targets
 from fedpriv.attacks.tracing.layers import Map, PerRecord
-from fedpriv.attacks.tracing.network import Followed, squared_norms
+from fedpriv.attacks.tracing.network import Network, squared_norms
+from fedpriv.rng import Key
 
 TINY = 1e-30
 
 _SAMPLE = 2560  # records behind a covariance
 _DECOYS = 256
+_DAMPING = 0.01  # added to a covariance, as a share of its mean eigenvalue
+_FILLING_STEPS = 50
 _EVEN = 0.45  # at 0.5, every gradient would count as one of unit length
 
 
@@ -31,6 +34,7 @@ class Clutter:
     energy: float  # a gradient's mean squared length
     decoys: PerRecord  # of known non-members: divided by the covariance, and of unit mean square in that metric
     mean: Tensor  # of the other known non-members, up to a factor
+    variances: Tensor  # of each entry, up to a factor
 
     @staticmethod
     def of(gradients: PerRecord, known: int, damping: float) -> "Clutter":
@@ -38,22 +42,43 @@ class Clutter:
         squares = gradients.paired(gradients)
         # Or a few badly fitted records would be the whole sample.
         evened = gradients.scaled((squares + 1e-4 * squares.mean() + TINY) ** -_EVEN)
-        outputs, inputs = (inverse_moment(side, damping) for side in evened.sides())
+        sides = evened.sides()
+        outputs, inputs = (inverse_moment(side, damping) for side in sides)
+        down, across = (power / (power.mean() + TINY) + damping for power in (side.square().sum(0) for side in sides))
 
         count = min(_DECOYS, math.ceil(known / 2))
         decoys = evened[:count].mapped(outputs, inputs)
         # Badly fitted records lie where the clutter is thickest, and they are the targets that weigh most.
         lengths = (squares[:count] + TINY).sqrt()
         decoys = decoys.scaled((lengths / lengths.mean() / decoys.paired(evened[:count]).clamp(min=TINY)).sqrt())
-        return Clutter(outputs, inputs, float(squares.mean()) + TINY, decoys, gradients[count:known].total())
+        mean = gradients[count:known].total()
+        return Clutter(outputs, inputs, float(squares.mean()) + TINY, decoys, mean, down.outer(across))
 
     def divide(self, gradients: PerRecord) -> PerRecord:
         return gradients.mapped(self.outputs, self.inputs)
 
     def without(self, update: Tensor, direction: Tensor) -> Tensor:
         """Less the multiple of `direction` that fits it best."""
-        reader = self.outputs(self.inputs(direction).T).T
+        reader = self._divide(direction)
         return update - direction * ((reader * update).sum() / (reader * direction).sum().clamp(min=TINY))
+
+    def likeliest(self, update: Tensor, low: Tensor, high: Tensor) -> Tensor:
+        """The most probable matrix between these limits, by projected descent with Nesterov's momentum."""
+        rates = self.variances * (low < high)
+        if not (rates.any() and update.any()):
+            return update
+        probe = rates * Key.from_seed(0).normal(*rates.shape).to(rates)
+        for _ in range(8):  # the power iteration, for the steepest curvature
+            probe = rates * self._divide(probe / probe.norm())
+        rates = rates / (1.3 * probe.norm())
+        ahead = update
+        for step in range(_FILLING_STEPS):
+            last, update = update, (ahead - rates * self._divide(ahead)).clamp(low, high)
+            ahead = update + (update - last) * step / (step + 3)
+        return update
+
+    def _divide(self, matrix: Tensor) -> Tensor:
+        return self.outputs(self.inputs(matrix).T).T
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +93,7 @@ class Background:
 
     @staticmethod
     def of(
-        network: Followed, weights: Tensor, x: Tensor, y: Tensor, targets: Targets, clip: float | None, signal: float
+        network: Network, weights: Tensor, x: Tensor, y: Tensor, targets: Targets, clip: float | None, signal: float
     ) -> "Background":
         """`x` and `y` are known non-members, and the targets fill up the sample.
 
@@ -79,7 +104,7 @@ class Background:
         x, y = torch.cat([x[:most], targets.x[: most - known]]), torch.cat([y[:most], targets.y[: most - known]])
         gradients = network.gradients([weights], x, y, clip)
         # Noise adds a multiple of the identity to the product, and so about its root to each factor.
-        damping = network.damping + math.sqrt(1 / signal - 1)
+        damping = _DAMPING + math.sqrt(1 / signal - 1)
         layers = [Clutter.of(layer, known, damping) for layer in gradients]
         few = min(known, _DECOYS)
         return Background(layers, float(squared_norms(gradients).mean().sqrt()), clip, x[:few], y[:few])

@@ -37,9 +37,6 @@ class PerRecord(Protocol):
     def along(self, matrix: Tensor) -> Tensor:
         """Each record's inner product with one matrix."""
 
-    def at(self, outputs: Tensor, inputs: Tensor) -> Tensor:
-        """Each record's entries at these pairs of indices."""
-
     def total(self) -> Tensor: ...
 
 
@@ -79,9 +76,6 @@ class Factored:
     def along(self, matrix: Tensor) -> Tensor:
         return (self.left * (self.right @ matrix.T)).sum(1)
 
-    def at(self, outputs: Tensor, inputs: Tensor) -> Tensor:
-        return self.left[:, outputs] * self.right[:, inputs]
-
     def total(self) -> Tensor:
         return self.left.T @ self.right
 
@@ -119,9 +113,6 @@ class Built:
 
     def along(self, matrix: Tensor) -> Tensor:
         return self.matrices.flatten(1) @ matrix.flatten()
-
-    def at(self, outputs: Tensor, inputs: Tensor) -> Tensor:
-        return self.matrices[:, outputs, inputs]
 
     def total(self) -> Tensor:
         return self.matrices.sum(0)

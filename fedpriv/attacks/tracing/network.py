@@ -3,17 +3,18 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from fedpriv.attacks.anatomy import Call, loaded, watch
+from fedpriv.attacks.margins import margins
 from fedpriv.attacks.tracing.layers import Built, Factored, PerRecord
 from fedpriv.engine.layout import Layout
 from fedpriv.errors import UserError
 from fedpriv.federation.views import Prior
+from fedpriv.models import Loss, standard_loss
 
 _HELD_FLOATS = 2**25  # of the gradients that are held at once
 _LARGEST_BUILT = 2**19  # parameters
@@ -42,73 +43,81 @@ class Layer:
         return Built(torch.cat([weight, back.sum(2, keepdim=True)], 2) if call.bias else weight)
 
 
-class Followed(Protocol):
-    """The part of a model in which records are looked for."""
-
-    layers: list[Layer]
-    room: int
-    damping: float  # added to the covariance of their gradients, as a share of its mean eigenvalue
-
-    def gradients(self, path: Sequence[Tensor], x: Tensor, y: Tensor, clip: float | None) -> list[PerRecord]: ...
-
-
 class Network:
-    """It follows dense layers and plain 2-D convolutions that are used once, with dropout off."""
+    """Dense layers and plain 2-D convolutions that are used once are followed for a whole batch, with dropout off.
 
-    damping = 0.01
+    Any other matrix, such as an embedding's or a recurrent layer's, takes a pass for each record.
+    """
 
     def __init__(self, prior: Prior, role: str) -> None:
-        self._model = loaded(prior.model)
+        self._model, self._loss = loaded(prior.model), prior.loss
         self._layout = Layout.of(self._model)
+        self._index = self._layout.split(torch.arange(self._layout.size, device=prior.x.device))
         calls, _ = watch(self._model, prior.x[[0] * _PROBE_RECORDS])
         uses = Counter(call.weight for call in calls)
-        self.layers = [layer for call in calls if uses[call.weight] == 1 and (layer := self._layer(call))]
+        self._batched = [layer for call in calls if uses[call.weight] == 1 and (layer := self._layer(call))]
+        self._looped = [
+            Layer(name, places.flatten(1), None, False)
+            for name, places in self._index.items()
+            if places.ndim > 1
+            and places.numel() <= _LARGEST_BUILT
+            and name not in {each.weight for each in self._batched}
+        ]
+        self.layers = self._batched + self._looped
         if not self.layers:
             raise UserError(
-                f"{role}: this attack follows a record's gradient through dense layers and plain convolutions, and "
-                "the model has none that is trainable. Use another model, or attack the released one with observer=."
+                f"{role}: this attack follows a record's gradient through the model's matrices, and it has none that "
+                "is trainable and small enough. Use another model, or attack the released one with observer=."
             )
         floats = sum(sum(layer.places.shape) if layer.factored else layer.places.numel() for layer in self.layers)
         self.room = max(16, _HELD_FLOATS // floats)  # how many records' gradients to hold at once
 
     @torch.no_grad()
     def confidence(self, weights: Tensor, x: Tensor, y: Tensor) -> float:
-        """The mean probability of the right label."""
+        """The mean probability of the right label; in regression, a likeness that also runs from 0 to 1."""
         self._layout.write(self._model, weights)
-        return float(_margins(self._model(x), y).sigmoid().mean())
+        found = margins(self._model(x), y)
+        return float((found.exp() if y.is_floating_point() else found.sigmoid()).mean())
 
     def slopes(self, weights: Tensor, x: Tensor, y: Tensor) -> tuple[Tensor, list[PerRecord]]:
-        """Each record's margin, the log-odds of its label; and for each layer, the gradient that lowers it."""
-        self._layout.write(self._model, weights)
-        size = self.room if all(layer.factored for layer in self.layers) else _PASS_RECORDS
-        margins, parts = zip(*map(self._pass, x.split(size), y.split(size)), strict=True)
-        return torch.cat(margins), [type(each[0]).joined(each) for each in zip(*parts, strict=True)]
+        """Each record's margin; and for each layer, the gradient that lowers it."""
+        values, slopes = self._follow(weights, x, y, lambda outputs, y: -margins(outputs, y))
+        return -values, slopes
 
     def gradients(self, path: Sequence[Tensor], x: Tensor, y: Tensor, clip: float | None) -> list[PerRecord]:
         """For each layer, each record's gradient of the loss: clipped if asked, and averaged over the path."""
+        loss = _cross_entropy if self._loss is standard_loss and not y.is_floating_point() else self._loss
         mean: list[PerRecord] = []
         for count, weights in enumerate(path, 1):
-            margins, slopes = self.slopes(weights, x, y)
-            sizes = torch.sigmoid(-margins.clamp(max=20))  # further out, products would underflow
+            _, here = self._follow(weights, x, y, loss)
             if clip is not None:
-                sizes = sizes.minimum(clip / squared_norms(slopes).sqrt())
-            here = [slope.scaled(sizes) for slope in slopes]
+                sizes = (clip / squared_norms(here).sqrt()).clamp(max=1)
+                here = [each.scaled(sizes) for each in here]
             mean = [old.blended(new, 1 / count) for old, new in zip(mean, here, strict=True)] if mean else here
         return mean
 
+    def _follow(self, weights: Tensor, x: Tensor, y: Tensor, loss: Loss) -> tuple[Tensor, list[PerRecord]]:
+        self._layout.write(self._model, weights)
+        size = 1 if self._looped else self.room if all(layer.factored for layer in self.layers) else _PASS_RECORDS
+        values, parts = zip(
+            *(self._pass(*some, loss) for some in zip(x.split(size), y.split(size), strict=True)), strict=True
+        )
+        return torch.cat(values), [type(each[0]).joined(each) for each in zip(*parts, strict=True)]
+
     @torch.enable_grad()
-    def _pass(self, x: Tensor, y: Tensor) -> tuple[Tensor, list[PerRecord]]:
-        every, logits = watch(self._model, x)
-        margins = _margins(logits, y)
-        calls = [next(call for call in every if call.weight == layer.weight) for layer in self.layers]
-        backs = torch.autograd.grad(-margins.sum(), [call.outputs for call in calls], materialize_grads=True)
-        return margins.detach(), list(map(Layer.gradients, self.layers, calls, backs))
+    def _pass(self, x: Tensor, y: Tensor, loss: Loss) -> tuple[Tensor, list[PerRecord]]:
+        every, outputs = watch(self._model, x)
+        values = loss(outputs, y)
+        calls = [next(call for call in every if call.weight == layer.weight) for layer in self._batched]
+        wanted = [call.outputs for call in calls] + [self._model.get_parameter(each.weight) for each in self._looped]
+        backs = torch.autograd.grad(values.sum(), wanted, materialize_grads=True)
+        whole = [Built(back.to_dense().flatten(1)[None]) for back in backs[len(calls) :]]
+        return values.detach(), [*map(Layer.gradients, self._batched, calls, backs), *whole]
 
     def _layer(self, call: Call) -> Layer | None:
-        index = self._layout.split(torch.arange(self._layout.size, device=call.inputs.device))
-        places = index[call.weight].flatten(1)
+        places = self._index[call.weight].flatten(1)
         if call.bias:
-            places = torch.cat([places, index[call.bias][:, None]], 1)
+            places = torch.cat([places, self._index[call.bias][:, None]], 1)
         factored = call.dense and call.inputs.ndim == 2
         if len(call.inputs) != _PROBE_RECORDS or (not factored and places.numel() > _LARGEST_BUILT):
             return None
@@ -120,8 +129,10 @@ class Network:
         return Layer(call.weight, places, conv, False) if conv.padding_mode == "zeros" else None
 
 
-def _margins(logits: Tensor, y: Tensor) -> Tensor:
-    return logits.gather(1, y[:, None])[:, 0] - logits.scatter(1, y[:, None], -torch.inf).logsumexp(1)
+def _cross_entropy(logits: Tensor, y: Tensor) -> Tensor:
+    """Something with its gradient, which keeps its direction where a record is fitted so well that it would vanish."""
+    found = margins(logits, y)
+    return -found * torch.sigmoid(-found.detach().clamp(max=20))  # further out, products would underflow
 
 
 def squared_norms(gradients: Sequence[PerRecord]) -> Tensor:

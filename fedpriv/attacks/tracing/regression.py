@@ -6,16 +6,17 @@ inner-product test of Homer et al. (2008).
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
 from torch import Tensor
 
+from fedpriv.attacks.limits import Limits
 from fedpriv.attacks.membership.base import Targets
 from fedpriv.attacks.tracing.background import TINY, Background
 from fedpriv.attacks.tracing.evidence import Evidence
-from fedpriv.attacks.tracing.network import Followed
+from fedpriv.attacks.tracing.network import Network
 from fedpriv.federation.views import Recipe
 
 BLOCK = 1024  # targets that are solved for together
@@ -29,12 +30,13 @@ class Sum:
     """A weighted sum of other clients' updates, with what the adversary knows of how it came about."""
 
     update: Tensor
-    noise: float  # standard deviation on each coordinate
+    noise: float  # its root mean square over all coordinates
     weights: Tensor  # where its senders began
     reach: float  # they took their gradients between there and `weights - reach * update`
     holder: Recipe  # of a target's holder
     pull: float  # the expected factor of a record's gradient in its holder's update
     share: float  # the expected factor of that update in the sum
+    limits: Limits | None  # where its senders withheld values or cut them off
     own: Tensor | None = None  # the adversary's update, of which some multiple may be left in the sum
 
     @cached_property
@@ -43,9 +45,19 @@ class Sum:
         energy = float(self.update.square().mean())
         return max(1 - self.noise**2 / max(energy, TINY), len(self.update) ** -0.5)
 
-    def background(self, network: Followed, x: Tensor, y: Tensor, targets: Targets) -> Background:
+    def background(self, network: Network, x: Tensor, y: Tensor, targets: Targets) -> Background:
         """Halfway along the senders' path. `x` and `y` are known to have no part in the sum."""
         return Background.of(network, self.path((0.5,))[0], x, y, targets, self.holder.record_clip, self.signal)
+
+    def filled(self, network: Network, background: Background) -> "Sum":
+        """With the likeliest values within its limits."""
+        if (limits := self.limits) is None:
+            return self
+        update = self.update.clone()
+        for layer, clutter in zip(network.layers, background.layers, strict=True):
+            at = layer.places
+            update[at] = clutter.likeliest(self.update[at], limits.low[at], limits.high[at])
+        return replace(self, update=update, limits=None)
 
     def path(self, shares: tuple[float, ...]) -> list[Tensor]:
         if self.reach == 0:
@@ -54,9 +66,9 @@ class Sum:
         return [self.weights - share * self.reach * self.signal * self.update for share in shares]
 
 
-def weigh(network: Followed, background: Background, seen: Sum, targets: Targets, asked: Tensor) -> Evidence:
+def weigh(network: Network, background: Background, seen: Sum, targets: Targets, asked: Tensor) -> Evidence:
     """What one sum says about the targets. `asked` marks the records that may have a part in it."""
-    evidence = Evidence.none(len(targets), seen.update.device)
+    evidence, seen = Evidence.none(len(targets), seen.update.device), seen.filled(network, background)
     gain = seen.pull * seen.share * _kept_by_clip(seen, background)
     largest = max(layer.places.numel() for layer in network.layers)
     parts, scales = [], []

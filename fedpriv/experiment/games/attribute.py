@@ -55,11 +55,6 @@ def _(choice: AttributeInference, name: str, stage: Stage, secret: Key, own: Key
 
 
 def _columns(choice: AttributeInference, stage: Stage) -> list[int]:
-    if stage.space.is_image or len(stage.space.shape) != 1:
-        raise UserError(
-            "observer: attribute inference needs a table, and these records have no columns. "
-            "Use data=diabetes or a table of your own, or for images observer=class_inversion."
-        )
     if isinstance(choice.column, str):
         named = {column.name.casefold(): list(column.features) for column in stage.space.columns}
         if choice.column.casefold() not in named:

@@ -13,6 +13,7 @@ from fedpriv.attacks.membership.base import Targets, Verdict
 from fedpriv.data import Holdings, Records
 from fedpriv.data.records import fingerprints
 from fedpriv.errors import UserError
+from fedpriv.experiment.evaluation import evaluate
 from fedpriv.experiment.games.base import Finding, Outcome, Stage
 from fedpriv.privacy.discrete import DiscreteChannel
 from fedpriv.privacy.workload import Ints
@@ -200,14 +201,14 @@ def _beside_held_out(stage: Stage, member: Bools, rows: Ints, owner: Ints, rng: 
 
 
 def _train_test_gap(stage: Stage, outcome: Outcome) -> float:
-    """The released model's accuracy on records that it trained on, less that on held-out ones."""
+    """The released model's accuracy, or R², on records that it trained on, less that on held-out ones."""
     shared = replace(stage, holdings=outcome.node.holdings).shared_rows()
     rows = Key.from_seed(0).child("gap").generator().permutation(shared)[:_GAP_RECORDS]
     trained = Records(stage.train.x[rows], stage.train.y[rows])
-    return _accuracy(outcome.model, trained) - _accuracy(outcome.model, stage.auxiliary())
+    first, second = (_merit(outcome.model, records, stage) for records in (trained, stage.auxiliary()))
+    return first - second
 
 
-@torch.no_grad()
-def _accuracy(model: nn.Module, records: Records) -> float:
-    labels = torch.cat([model(batch).argmax(1) for batch in records.x[:_GAP_RECORDS].split(500)])
-    return float((labels == records.y[:_GAP_RECORDS]).double().mean())
+def _merit(model: nn.Module, records: Records, stage: Stage) -> float:
+    found = evaluate(model, Records(records.x[:_GAP_RECORDS], records.y[:_GAP_RECORDS]), stage.space, stage.loss)
+    return found.accuracy or found.r2 or 0.0

@@ -25,7 +25,7 @@ _MOST_KNOWN = 2000
 def _(choice: ClassInversion, name: str, stage: Stage, secret: Key, own: Key) -> Game:
     usual = stage.train.y[stage.holdings.rows].unique()[:_USUAL_CLASSES].tolist()
     labels = usual if choice.labels is None else sorted(set(as_tuple(choice.labels)))
-    _check(stage, labels, "observer", "observer.labels")
+    _check(stage, labels, "observer.labels")
 
     def score(outcome: Outcome) -> dict[str, Finding]:
         prior = stage.prior()
@@ -57,7 +57,7 @@ def _(choice: Gan, name: str, stage: Stage, secret: Key, own: Key) -> Game:
     theirs = np.arange(len(rows)) < offsets[choice.count]
     kept = ~(theirs & (stage.train.y[rows] == choice.label).numpy()) | np.isin(rows, stage.reserved)
     stage = replace(stage, holdings=Holdings(rows[kept], np.append(0, kept.cumsum())[offsets]))
-    _check(stage, [choice.label], "client", "client.label")
+    _check(stage, [choice.label], "client.label")
 
     def score(outcome: Outcome) -> dict[str, Finding]:
         samples = [memory[SAMPLES] for _, memory in sorted(outcome.memories.items()) if SAMPLES in memory]
@@ -68,9 +68,7 @@ def _(choice: Gan, name: str, stage: Stage, secret: Key, own: Key) -> Game:
     return Game(stage, Forgery(choice, stage.plan), score)
 
 
-def _check(stage: Stage, labels: Sequence[int], role: str, setting: str) -> None:
-    if not stage.space.is_image:
-        raise UserError(f"{role}: class prototypes are pictures, and this is a table. Use observer=attribute on it.")
+def _check(stage: Stage, labels: Sequence[int], setting: str) -> None:
     if not labels or labels[-1] >= stage.space.classes:
         raise UserError(f"{setting}: the classes are 0 to {stage.space.classes - 1}. Choose among them.")
     held, held_out = stage.train.y[stage.holdings.rows], stage.auxiliary().y

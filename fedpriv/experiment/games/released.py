@@ -1,11 +1,12 @@
 """The membership game against whoever gets the released model."""
 
 import copy
+from dataclasses import replace
 
 import numpy as np
 
 from fedpriv.attacks.membership.base import Targets
-from fedpriv.behaviors.observers import Membership, MembershipObserver
+from fedpriv.behaviors.observers import OF_CLASSES, Membership, MembershipObserver
 from fedpriv.errors import UserError
 from fedpriv.experiment.games.base import Finding, Game, Outcome, Stage, pose
 from fedpriv.experiment.games.challenge import Challenge, draw_challenge, judge
@@ -18,7 +19,8 @@ _USUALLY_KNOWN = 2000
 
 @pose.register
 def _(choice: MembershipObserver, name: str, stage: Stage, secret: Key, own: Key) -> Game:
-    suite, clients = choice.suite(), range(stage.holdings.clients)
+    suite = _for_regression(choice.suite()) if stage.space.is_regression else choice.suite()
+    clients = range(stage.holdings.clients)
     challenge = draw_challenge(stage, suite.targets, clients, secret, "observer.targets", suite.fpr)
     _check(suite, challenge.stage)
     known = _known_members(suite, challenge, secret.child("known members"))
@@ -29,11 +31,26 @@ def _(choice: MembershipObserver, name: str, stage: Stage, secret: Key, own: Key
     def score(outcome: Outcome) -> dict[str, Finding]:
         model, prior = copy.deepcopy(outcome.model), challenge.stage.prior()
         return {
-            attack if suite is choice else name: judge(challenge, verdict, outcome, "public")
+            attack if isinstance(choice, Membership) else name: judge(challenge, verdict, outcome, "public")
             for attack, verdict in suite.infer(model, challenge.targets, known, prior, trainer, own)
         }
 
     return Game(challenge.stage, choice, score)
+
+
+def _for_regression(suite: Membership) -> Membership:
+    """The whole suite shrinks to the attacks that apply. One that was asked for by name is refused."""
+    if suite.access != "confidences":
+        raise UserError(f"observer.access: {suite.access} needs classes, and this is regression. Leave it out.")
+    fitting = tuple(name for name in Membership.attacks if name not in OF_CLASSES)
+    if suite.attacks == Membership.attacks:
+        return replace(suite, attacks=fitting)
+    if unfit := [name for name in suite.attacks if name in OF_CLASSES]:
+        raise UserError(
+            f"observer: {unfit[0]} needs labels that are classes, and this is regression. "
+            f"These apply to it: {', '.join(fitting)}."
+        )
+    return suite
 
 
 def _check(suite: Membership, stage: Stage) -> None:

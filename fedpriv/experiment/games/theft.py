@@ -6,9 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from fedpriv.attacks.guess import Reconstruction, most_records
-from fedpriv.behaviors import Thief
+from fedpriv.behaviors import Inversion, Thief
+from fedpriv.behaviors.targets import as_tuple
 from fedpriv.behaviors.watcher import Watcher
 from fedpriv.data import Records
+from fedpriv.errors import UserError
 from fedpriv.experiment.games.base import Finding, Game, Outcome, Stage, pose
 from fedpriv.federation.node import Node
 from fedpriv.federation.views import Prior, SeenUpdate
@@ -21,6 +23,9 @@ _MOST_SCORED = 1000
 
 @pose.register
 def _(choice: Thief, name: str, stage: Stage, secret: Key, own: Key) -> Game:
+    later_sums = stage.config.secure and choice.victims not in (None, 1)
+    check_start_is_known(choice, stage, later_sums if choice.rounds is None else as_tuple(choice.rounds) != (1,))
+
     def score(outcome: Outcome) -> dict[str, Finding]:
         assert isinstance(outcome.server, Watcher), "a thief starts one"
         if not outcome.server.seen:  # its victims dropped out, or their sums were given up; `events` says so
@@ -28,6 +33,15 @@ def _(choice: Thief, name: str, stage: Stage, secret: Key, own: Key) -> Game:
         return {name: steal(choice, sightings(outcome.server, outcome.node), stage.train, stage.prior(), own)}
 
     return Game(stage, choice, score)
+
+
+def check_start_is_known(thief: Thief, stage: Stage, after_round_one: bool) -> None:
+    """A search at the wrong weights finds nothing, which would pass for safety."""
+    if isinstance(thief, Inversion) and stage.plan.work.has_own_models and after_round_one:
+        raise UserError(
+            "server.rounds: with algorithm.download below 1, a client that returns trains from a model of its own, "
+            "and inversion must know that model. Attack first turns, or use server=readout or server=imprint."
+        )
 
 
 def sightings(watcher: Watcher, node: Node) -> list[Sighting]:

@@ -1,6 +1,5 @@
 """Membership attacks from inside the federation: by clients on the global models, and by the server on updates."""
 
-import math
 from dataclasses import replace
 
 import numpy as np
@@ -8,14 +7,14 @@ import torch
 
 from fedpriv.attacks.membership.base import Targets
 from fedpriv.attacks.tracing import Evidence
-from fedpriv.behaviors.membership_clients import Averaging, BriefedClients, GradientAscent, PassiveMembership, recall
+from fedpriv.behaviors.averaging import Averaging, pulls
+from fedpriv.behaviors.membership_clients import BriefedClients, GradientAscent, PassiveMembership, recall
 from fedpriv.behaviors.membership_server import BriefedServer, MembershipServer, TracingServer
 from fedpriv.errors import UserError
 from fedpriv.experiment.games.base import Finding, Game, Outcome, Stage, pose
 from fedpriv.experiment.games.challenge import FEWEST_TARGETS, Challenge, Party, draw_challenge, draw_users, judge
-from fedpriv.privacy.channel import GaussianChannel
-from fedpriv.privacy.plan import Plan
-from fedpriv.privacy.workload import Floats, Ints
+from fedpriv.federation.terms import Terms
+from fedpriv.privacy.workload import Ints
 from fedpriv.rng import Key
 
 _MOST_BY_DEFAULT = 1000  # targets, since every round takes the gradient of each
@@ -43,7 +42,9 @@ def _(choice: PassiveMembership, name: str, stage: Stage, secret: Key, own: Key)
         ascended = ascents / max(turns, 1) if isinstance(choice, GradientAscent) else None
         return {name: _judge(challenge, pooled, ascended, outcome, "clients", choice.count)}
 
-    return Game(challenge.stage, BriefedClients(choice, targets, _averaging(stage, honest)), score)
+    terms = Terms(stage.plan, stage.config.secure, stage.config.defense)
+    averaging = Averaging.of(terms, stage.config.algorithm, honest)
+    return Game(challenge.stage, BriefedClients(choice, targets, averaging), score)
 
 
 @pose.register
@@ -67,7 +68,7 @@ def _(choice: MembershipServer, name: str, stage: Stage, secret: Key, own: Key) 
 
     plan, optimizer = stage.plan, stage.config.algorithm.server_optimizer
     after = replace(challenge.stage, isolated=tuple(holders.unique().tolist()) if choice.isolate else ())
-    return Game(after, BriefedServer(choice, targets, holders, plan.weights, _pulls(plan), optimizer), score)
+    return Game(after, BriefedServer(choice, targets, holders, plan.weights, pulls(plan), optimizer), score)
 
 
 def _judge(
@@ -108,27 +109,3 @@ def _known_part(targets: Targets, known: int) -> Targets:
     assert targets.user is not None
     kept = torch.arange(len(targets.user)) - torch.searchsorted(targets.user, targets.user) < known
     return Targets(targets.x[kept], targets.y[kept], targets.user[kept])
-
-
-def _pulls(plan: Plan) -> Floats:
-    return plan.rule.lr * plan.work.steps / plan.work.sizes
-
-
-def _averaging(stage: Stage, honest: Ints) -> Averaging:
-    plan, work = stage.plan, stage.plan.work
-    beside = (work.cohort - 1) * (plan.weights.sum() - plan.weights) / (work.clients - 1)
-    shares = plan.weights if work.sharing else plan.weights / (plan.fixed_denominator or plan.weights + beside)
-    by_clients = plan.client_noise_std(np.arange(work.clients)) * math.sqrt(work.clients / work.cohort)
-    by_server = plan.channel.server_std if isinstance(plan.channel, GaussianChannel) else 0.0
-
-    optimizer = stage.config.algorithm.server_optimizer([torch.zeros(1, 1)])
-    options = optimizer.defaults
-    unusual = any(options.get(name) for name in ("weight_decay", "dampening", "nesterov"))
-    return Averaging(
-        shares=shares,
-        pull=float(np.average(_pulls(plan)[honest], weights=shares[honest])),
-        noise=math.hypot(by_clients, by_server / (work.cohort * plan.weights.mean())),
-        rate=options["lr"] if isinstance(optimizer, torch.optim.SGD) and not unusual else None,
-        momentum=options["betas"][0] if "betas" in options else options.get("momentum", 0.0),
-        defense=stage.config.defense,
-    )
