@@ -74,5 +74,5 @@ def test_a_question_that_cannot_be_asked_is_refused(settings, message):
 
 @pytest.mark.parametrize("attacker", [{"observer": "class_inversion"}, {"client": "gan"}])
 def test_tables_are_refused(attacker):
-    with pytest.raises(UserError, match="this is a table"):
+    with pytest.raises(UserError, match="needs images, and this is classification on a table"):
         prepared(**attacker)
