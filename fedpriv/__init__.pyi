@@ -16,6 +16,7 @@ from .behaviors.membership_server import MembershipServer
 from .behaviors.observers import KnownMembers, LabelOnly, Lira, LossThreshold, Membership, Rmia, Shadow, WhiteBox
 from .behaviors.properties import PropertyInference
 from .behaviors.prototypes import ClassInversion, Gan
+from .behaviors.tokens import TokenReader
 from .data import (
     Cifar10,
     Cifar100,
@@ -126,6 +127,7 @@ __all__ = [
     "Text",
     "Thief",
     "Threat",
+    "TokenReader",
     "Tolerance",
     "TopK",
     "TorchData",

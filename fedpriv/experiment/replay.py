@@ -13,8 +13,9 @@ from fedpriv.behaviors.targets import as_tuple
 from fedpriv.errors import UserError
 from fedpriv.experiment import choices, own
 from fedpriv.experiment.config import Config
+from fedpriv.experiment.games.applying import check_applies
 from fedpriv.experiment.games.base import Finding, Outcome
-from fedpriv.experiment.games.theft import steal
+from fedpriv.experiment.games.theft import check_start_is_known, steal
 from fedpriv.experiment.launch import finish, fresh_folder
 from fedpriv.experiment.progress import Progress
 from fedpriv.experiment.resolve import Layer, describe, resolve
@@ -97,7 +98,9 @@ def _configure(source: Run, given: Layer) -> tuple[str, Config, Config]:
 def _attack_updates(source: Run, setup: Setup, thief: object, name: str) -> Finding:
     if not isinstance(thief, Thief):
         raise UserError("server: this behavior cannot use recorded updates. Use server=inversion or server=readout.")
+    check_applies("server", name, thief, setup.stage.space)
     sighted = _select(read_recording(source.folder / UPDATES), thief)
+    check_start_is_known(thief, setup.stage, any(each.seen.round > 1 for each in sighted))
     prior, key = setup.stage.prior(), setup.world.own_key("server")
     for recipe in {each.seen.recipe for each in sighted}:
         thief.check(prior, recipe)

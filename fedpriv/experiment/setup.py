@@ -16,6 +16,7 @@ from fedpriv.errors import UserError
 from fedpriv.experiment import choices, trust
 from fedpriv.experiment.config import UNCHOSEN_PARTITION, Config
 from fedpriv.experiment.exams import check_exam
+from fedpriv.experiment.games.applying import check_applies
 from fedpriv.experiment.games.base import Game, Stage, pose
 from fedpriv.federation.behavior import Briefing, ClientBriefing, Server
 from fedpriv.federation.coordinator import Coordinator
@@ -98,6 +99,7 @@ class World:
     def pose(self, role: str, choice: object, stage: Stage) -> Game:
         self.check_attacker(role, choice)
         name = choices.name_of(role, choice) or type(choice).__name__
+        check_applies(role, name, choice, stage.space)
         return pose(choice, name, stage, self.key.child(f"game: {role}"), self.own_key(role))
 
     def terms(self, sizes: Ints) -> Terms:

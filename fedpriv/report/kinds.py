@@ -11,10 +11,11 @@ from fedpriv.report.membership import Membership
 from fedpriv.report.properties import Property
 from fedpriv.report.prototypes import Prototypes
 from fedpriv.report.theft import Theft
+from fedpriv.report.tokens import Tokens
 from fedpriv.report.words import span
 from fedpriv.results import Run
 
-_KNOWN: tuple[type[Attack], ...] = (Theft, Membership, Property, Attribute, Prototypes)
+_KNOWN: tuple[type[Attack], ...] = (Theft, Tokens, Membership, Property, Attribute, Prototypes)
 _MOST_IN_BRIEF = 3
 
 

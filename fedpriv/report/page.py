@@ -20,6 +20,7 @@ from fedpriv.report import (
     properties,
     prototypes,
     theft,
+    tokens,
     tradeoffs,
     trust,
 )
@@ -35,6 +36,7 @@ SECTIONS: tuple[Callable[[Sequence[Arm]], Section | None], ...] = (
     audit.section,
     theft.section,
     gallery.section,
+    tokens.section,
     membership.section,
     properties.section,
     attribute.section,
