@@ -8,8 +8,8 @@ from scipy.optimize import minimize_scalar
 
 from fedpriv.errors import UserError
 from fedpriv.experiment.scenario import read_scenario
-from fedpriv.experiment.setup import World, public_sizes
 from fedpriv.experiment.shelf import Shelf
+from fedpriv.experiment.world import World, public_sizes
 from fedpriv.privacy.accounting import Claim
 from fedpriv.privacy.composition import compositions
 from fedpriv.privacy.guarantee import Guarantee

@@ -18,14 +18,12 @@ from fedpriv.privacy import Distributed, NoPrivacy, PrivacyChoice
 from fedpriv.secagg import Tolerance
 from fedpriv.settings import Count, Index, NonNegative
 
-UNCHOSEN_PARTITION = Iid()  # told from a chosen one by identity
-
 
 @dataclass(frozen=True, kw_only=True)
 class Config:
     data: DataChoice = field(default_factory=Mnist5k)
     features: FeatureChoice = field(default_factory=NoFeatures)
-    partition: PartitionChoice = UNCHOSEN_PARTITION
+    partition: PartitionChoice = field(default_factory=Iid)
     clients: Annotated[int, Field(ge=1, le=10**8)] | None = None  # 100, or every natural user
     cohort: Count | None = None  # every client
     rounds: Annotated[int, Field(ge=0, le=10**6)] = 50
@@ -52,6 +50,7 @@ class Config:
     checkpoint_seconds: NonNegative = 30.0  # at least so long between two; 0 is after every round
     seed: Index | None = None  # from the operating system
     federation_seed: Index | None = None  # for the partition, initial model and public cohorts; by default from `seed`
+    partition_is_chosen: bool = field(default=True, compare=False)  # not a key: `resolve` notes it
 
     def load(self) -> Dataset:
         """The records as the model gets them."""

@@ -12,6 +12,7 @@ from fedpriv.experiment.config import Config
 from fedpriv.models.supplied import Supplied
 
 _NESTED = (*catalog.GROUPS, "record", "tolerance", "threat", "personal", "loss")
+_KEYS = {key: kind for key, kind in choices.keys_of(Config).items() if key != "partition_is_chosen"}
 
 
 @dataclass(eq=False)
@@ -43,7 +44,7 @@ class Layer:
 
 def resolve(layers: Sequence[Layer]) -> Config:
     """Marks in each layer the keys that it took. Call `check_all_taken` once every arm is resolved."""
-    types, defaults = choices.keys_of(Config), Config()
+    types, defaults = _KEYS, Config()
     values = {group: _choose(group, getattr(defaults, group), layers) for group in _NESTED}
     given = {key: value for layer in layers for key, value in layer.settings.items() if key in types}
     for layer in layers:
@@ -51,11 +52,16 @@ def resolve(layers: Sequence[Layer]) -> Config:
     for group, choice in values.items():
         if not isinstance(choice, types[group]):
             raise UserError(f"{group}: a {type(choice).__name__} cannot serve here. {_options(group)}")
-    return Config(**{key: choices.checked(key, types[key], given[key]) for key in given.keys() - _NESTED}, **values)
+    values |= {key: choices.checked(key, types[key], given[key]) for key in given.keys() - _NESTED}
+    return Config(**values, partition_is_chosen=_is_mentioned("partition", layers))
+
+
+def _is_mentioned(group: str, layers: Sequence[Layer]) -> bool:
+    return any(key.partition(".")[0] == group for layer in layers for key in layer.settings)
 
 
 def _choose(group: str, default: object, layers: Sequence[Layer]) -> Any:
-    if not any(key.partition(".")[0] == group for layer in layers for key in layer.settings):
+    if not _is_mentioned(group, layers):
         return default
     chosen, chosen_in = default, 0
     factory: choices.Factory | None = None if default is None else type(default)
@@ -130,7 +136,7 @@ def _no_such_setting(group: str, name: str, factory: choices.Factory | None) -> 
 
 
 def _no_such_key(key: str) -> str:
-    known = [*choices.keys_of(Config), "scenario", "arms", "repeats", "out"]
+    known = [*_KEYS, "scenario", "arms", "repeats", "out"]
     for group in catalog.GROUPS:
         if any(key in choices.keys_of(choices.named(group, name)) for name in catalog.files(group)):
             return f"there is no such key. Did you mean {group}.{key}?"
@@ -151,5 +157,5 @@ def _options(group: str) -> str:
 
 def describe(config: Config) -> dict[str, Any]:
     """The settings that resolve to this configuration."""
-    values = choices.settings_of(config)
+    values = {key: getattr(config, key) for key in _KEYS}
     return {key: choices.describe(key, value) if key in _NESTED else value for key, value in values.items()}
