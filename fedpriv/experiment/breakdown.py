@@ -17,7 +17,6 @@ from fedpriv.experiment.exams import Exam, exam_for
 from fedpriv.experiment.setup import Setup
 from fedpriv.experiment.training import Trained
 from fedpriv.models import measure_statistics
-from fedpriv.models import measure_statistics
 from fedpriv.privacy.sampling import shuffled_batches
 from fedpriv.privacy.workload import Floats, Ints
 from fedpriv.results.breakdown import Breakdown, Part
@@ -91,5 +90,4 @@ def _train_each(
             if own.isfinite().all():
                 world.layout.write(model, own)
                 measure_statistics(model, node.records.x, node.holdings.rows_of(int(clients[index])))
-                measure_statistics(model, node.records.x, node.holdings.rows_of(clients[index]))
                 yield index, model
