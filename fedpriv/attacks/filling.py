@@ -66,7 +66,7 @@ def _fit(low: Tensor, high: Tensor, measurements: int, noise: float, rank: int, 
         # With the bias withheld, a dim record and large deltas would fit as well, and the prior would choose those.
         # So a record keeps the usual length, and the bias's 1 changes in its place.
         inputs = length * functional.normalize(values[:, passage.holds] * gain + offset)
-        rows = size * deltas.T @ torch.cat([inputs, (_LENGTH_SPREAD * shortness).exp()], 1)
+        rows: Tensor = size * deltas.T @ torch.cat([inputs, (_LENGTH_SPREAD * shortness).exp()], 1)
         gap = rows.detach() - rows.detach().clamp(low, high)
         # What is still unexplained counts as noise, so the prior leads at first and then gives way.
         variance = max(float(gap.square().sum()) / measurements, noise**2, _CLOSEST**2)

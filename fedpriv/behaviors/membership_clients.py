@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from fedpriv.attacks.limits import Limits
+from fedpriv.attacks.limits import Limits, is_selective
 from fedpriv.attacks.membership.base import Targets
 from fedpriv.attacks.tracing import Ascent, Background, Evidence, Network, Reach, Sum, weigh
 from fedpriv.behaviors.averaging import Averaging
@@ -162,9 +162,9 @@ class TracingClients:
             step = step * (1 - averaging.momentum)
         # Of an adaptive server, suppose that each mean was as long as this client's own update.
         rate = averaging.rate or float(step.norm() * share / (gap * own.norm()).clamp(min=1e-12)) or 1.0
-        # What nobody else changed, or this client did not download, must come out as zero and not as rounding.
         update = step / rate - own
-        update[(update * rate).abs() <= _ROUNDING * (before.abs() + turn.weights.abs())] = 0
+        if in_turns or is_selective(holder):  # what nobody else changed must come out as zero, and not as rounding
+            update[(update * rate).abs() <= _ROUNDING * (before.abs() + turn.weights.abs())] = 0
 
         # The others began at each global model on the way, and went on from there in their local steps.
         local = rate if in_turns else (1 - 1 / holder.steps) / max(1 - share, self.share)

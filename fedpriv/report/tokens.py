@@ -26,9 +26,11 @@ def section(arms: Sequence[Arm]) -> Section | None:
     found = Tokens.among(arms)
     if not found:
         return None
-    verdicts = {each: each.verdict([f"{each.name}: {count(each.total('updates'), 'update')}"]) for each in found}
+    table = score_table(
+        {each: each.verdict([f"{each.name}: {count(each.total('updates'), 'update')}"]) for each in found}
+    )
     intro = "The server read from each update which tokens occur in the records behind it, though not in what order."
-    return Section("Tokens read from updates", intro, [score_table(verdicts)], list(_findings(found)))
+    return Section("Tokens read from updates", intro, [table], list(_findings(found)))
 
 
 def _findings(found: Sequence[Tokens]) -> Iterator[Note]:

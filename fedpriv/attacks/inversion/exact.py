@@ -36,8 +36,8 @@ def agreement(network: Network, target: Target, guess: Reconstruction) -> float:
     """The cosine between the gradient that was seen and what these records would have sent."""
     own = _total_gradient(network, target, guess)
     if target.limits is not None:
-        # Where a value was cut off, going beyond it is no disagreement.
-        own = (own - own.clamp(target.limits.low, target.limits.high) + target.gradient) * (target.gradient != 0)
+        top = target.gradient.abs().max()
+        own = torch.where(target.limits.low < target.limits.high, own.clamp(-top, top), own) * (target.gradient != 0)
     return float(functional.cosine_similarity(own.double(), target.gradient.double(), dim=0, eps=1e-300))
 
 
