@@ -33,16 +33,22 @@ def what_holds(nominal: Guarantee, claim: Claim, channel: DiscreteChannel, ledge
     spent = [_worst(claim, channel, cover, known, False) for cover, known in adversaries]
     swapped = [_worst(claim, channel, cover, known, True) for cover, known in adversaries[:2]]
     # Never below the nominal figures, which also charge the releases that were given up.
-    server, clients, seen = (max(*pair) for pair in zip(spent, astuple(nominal.against), strict=True))
+    server, clients, seen = map(_at_least, astuple(nominal.against), spent)
+    epsilon = _at_least(nominal.epsilon, max(server, clients))
     return replace(
         nominal,
-        epsilon=max(server, clients),
+        epsilon=epsilon,
         against=Against(server, clients, seen),
         replace_one_epsilon=max(*swapped, nominal.replace_one_epsilon or 0),
-        nominal_epsilon=nominal.epsilon,
+        nominal_epsilon=nominal.epsilon if epsilon > nominal.epsilon else None,
         nominal_shares=channel.shares,
         fewest_shares=min(ledger.server_cover),
     )
+
+
+def _at_least(nominal: float, spent: float) -> float:
+    """The same releases, added up in another order, must not pass for a broken claim."""
+    return spent if spent > nominal * (1 + 1e-12) else nominal
 
 
 def _worst(claim: Claim, channel: DiscreteChannel, cover: Cover, known: int, swap: bool) -> float:

@@ -35,7 +35,7 @@ class Guarantee:
     steps: int | None = None
     per_parameter_epsilon: float | None = None  # of one uploaded value in one turn; it bounds nothing
     nominal_epsilon: float | None = None  # only if the run's adversaries broke the claim: what it was. It does not hold
-    nominal_shares: int | None = None  # with it, under distributed DP: the noise shares that the claim counted on,
+    nominal_shares: int | None = None  # only if a release had too few shares of noise: those that the claim counted on,
     fewest_shares: int | None = None  # and the fewest that hid an honest client from the server
 
 

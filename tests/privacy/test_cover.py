@@ -122,3 +122,20 @@ def test_the_worst_off_honest_client_is_found_when_cohorts_vary():
     worst = replace(channel.event(1), variance=channel.event(1).variance / precision.max())
     assert np.ptp(precision[:6]) > 0.1
     assert held.against.server == pytest.approx(worst.epsilon(Spend(1.0, 1), 1e-5, False), rel=1e-3)
+
+
+@pytest.mark.parametrize("way", ["ideal", "protocol"])
+def test_a_dropouts_share_is_not_counted(way):
+    threat = {"dropouts": 0.3, "withholders": 0.25}
+    settings = {"threat": threat, "tolerance": {"dropouts": 0.5}, "secure_aggregation": way, "rounds": 1}
+    _, setup = guarantee(server=Spy(), **settings)
+    honest = [client for client in setup.server.seen[0].clients if client < 9]
+    ((shares, turns),) = setup.coordinator.ledger.server_cover.items()
+    assert 0 < shares == len(honest) < 9
+    assert np.flatnonzero(turns).tolist() == honest
+
+
+def test_one_colluder_costs_no_more_than_was_claimed_against_one_curious_client():
+    held, _ = guarantee(threat={"colluders": 0.1})
+    assert (held.nominal_epsilon, held.fewest_shares, held.epsilon) == (None, 11, guarantee()[0].epsilon)
+    assert held.against.server == pytest.approx(held.epsilon)
