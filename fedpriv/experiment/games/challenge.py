@@ -133,8 +133,9 @@ def ceiling_for(challenge: Challenge, outcome: Outcome, party: Party, attackers:
     # Without one record a user is another user. And in a finished run, another record had the non-member's place.
     replacing = (guarantee.unit == "user" and not whole_users) or challenge.stage.settled
     if replacing or event is not getattr(plan.claim, party):
-        if guarantee.nominal_epsilon is not None:  # the claim is broken, and says nothing of this case
-            return None
+        if guarantee.fewest_shares is not None:  # shares were missing, so only the ledger's own figure holds
+            held = guarantee.replace_one_epsilon if attackers == 1 else None
+            return None if held is None else Ceiling(held, plan.claim.delta)
         exposures = plan.sampler.exposures(plan.sampler.worst_case(plan.work.rounds))
         against_party = replace(plan.claim, clients=event).guarantee(exposures)
         epsilon = against_party.replace_one_epsilon if replacing else against_party.epsilon
