@@ -33,7 +33,7 @@ class _Bar(Progress):
             self._display.console.print(f"{label}: {rounds} rounds", markup=False)
 
     def round(self, line: RoundLine) -> None:
-        self._display.advance(self._task)
+        self._display.update(self._task, completed=line.round)
         measure, quality = (R2, line.r2) if line.accuracy is None else (ACCURACY, line.accuracy)
         if quality is not None:
             spent = "" if line.epsilon is None else f"  epsilon {epsilon_text(line.epsilon)}"
@@ -41,6 +41,9 @@ class _Bar(Progress):
 
     def stage(self, activity: str) -> None:
         self._display.update(self._task, status=f"{activity} ...")
+
+    def note(self, text: str) -> None:
+        self._display.console.print(text, markup=False, emoji=False, soft_wrap=True)
 
 
 @contextmanager
@@ -100,7 +103,6 @@ def _notes(summaries: list[Summary], privacy: Guarantee, in_full: bool) -> Itera
         )
     if nominal := max(summary.privacy.nominal_epsilon or 0 for summary in summaries):
         yield f"the nominal ε of {epsilon_text(nominal)} does not hold, since the run's own parties broke its trust."
-    yield from summaries[0].notes
     if summaries[0].stopped_by_budget:
         yield f"stopped after round {summaries[0].rounds}, since the next could exceed privacy.epsilon."
     for event in sorted({event for summary in summaries for event in summary.events}):

@@ -14,3 +14,6 @@ class Progress:
 
     def stage(self, activity: str) -> None:
         """Something other than training begins, such as an attack."""
+
+    def note(self, text: str) -> None:
+        """Something that the user should know, such as what the data's reader understood."""

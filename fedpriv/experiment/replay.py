@@ -22,6 +22,7 @@ from fedpriv.experiment.resolve import Layer, describe, resolve
 from fedpriv.experiment.setup import Setup, World, set_up
 from fedpriv.report import write_report
 from fedpriv.results import Result, Run, load
+from fedpriv.results.files import held, replacing
 from fedpriv.results.folder import BREAKDOWN, CONFIG, DIGEST, MODEL, ROUNDS, UPDATES, Folder, check_unused, digest
 from fedpriv.results.recording import Sighting, read_recording
 
@@ -60,16 +61,17 @@ def attack(
         game = world.pose(role, config.observer, replace(setup.stage, settled=True))
         findings = game.score(Outcome(model, source.summary.privacy, setup.node, setup.server, {}))
 
-    # With the original settings, which are the ones that made the model and its federation.
-    written = Folder.create(path, describe(original))
-    for file in (ROUNDS, MODEL, DIGEST):
-        shutil.copyfile(source.folder / file, path / file)
-    if (source.folder / BREAKDOWN).exists():
-        shutil.copyfile(source.folder / BREAKDOWN, path / BREAKDOWN)
-    written.write_replay({role: describe(config)[role]})
-    finish(written, replace(source.summary, seconds=time.perf_counter() - started), findings)
     result = Result(path, (Run(path),))
-    write_report(result)
+    with held(path):
+        # With the original settings, which are the ones that made the model and its federation.
+        written = Folder.create(path, describe(original))
+        written.write_replay({role: describe(config)[role]})
+        for file in (ROUNDS, MODEL, DIGEST, BREAKDOWN):
+            if file != BREAKDOWN or (source.folder / file).exists():  # an older folder has none
+                with replacing(path / file) as draft:
+                    shutil.copyfile(source.folder / file, draft)
+        finish(written, replace(source.summary, seconds=time.perf_counter() - started), findings)
+        write_report(result)
     return result
 
 

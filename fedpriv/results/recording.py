@@ -12,6 +12,7 @@ from safetensors.torch import save_file
 from fedpriv.errors import UserError
 from fedpriv.federation.views import Recipe, SeenUpdate
 from fedpriv.privacy.workload import Ints
+from fedpriv.results.files import replacing
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +43,8 @@ def write_recording(path: Path, sightings: Sequence[Sighting]) -> None:
         tensors |= {f"weights/{model}": seen.weights, f"update/{index}": seen.update}
         tensors |= {f"rows/{index}": torch.tensor(sighting.rows), f"owners/{index}": torch.tensor(sighting.owners)}
         entries.append(_Entry(seen.round, seen.clients, seen.recipe, model))
-    save_file(tensors, path, {"entries": _ENTRIES.dump_json(entries).decode()})
+    with replacing(path) as draft:
+        save_file(tensors, draft, {"entries": _ENTRIES.dump_json(entries).decode()})
 
 
 def read_recording(path: Path) -> list[Sighting]:

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from fedpriv.errors import UserError
 from fedpriv.results.breakdown import Breakdown, Part
-from fedpriv.results.folder import ATTACKS, BREAKDOWN, CONFIG, MODEL, REPORT, ROUNDS, SUMMARY, TABLE
+from fedpriv.results.folder import ATTACKS, BREAKDOWN, CONFIG, MODEL, REPORT, ROUNDS, SUMMARY, TABLE, how_to_resume
 from fedpriv.results.summary import FORMAT_VERSION, RoundLine, Summary
 from fedpriv.yamlfile import read_yaml
 
@@ -38,11 +38,15 @@ class Run:
                 raise UserError(f"{path} was written by a newer fedpriv. Upgrade to open it.")
             return TypeAdapter(Summary).validate_python(content)
         except OSError as error:
-            raise UserError(
-                f"{self.folder} is not a finished run: it has no {SUMMARY}. Give a run's folder."
-            ) from error
+            raise UserError(f"{self.folder} is not a finished run: it has no {SUMMARY}. {self._advice()}") from error
         except (json.JSONDecodeError, UnicodeError, ValidationError, KeyError, TypeError) as error:
             raise UserError(f"{path} is damaged. Restore it, or repeat the run from its {CONFIG}.") from error
+
+    def _advice(self) -> str:
+        """No epsilon is given, since a checkpoint's ledger is behind the rounds that were played."""
+        if not (self.folder / CONFIG).exists():
+            return "Give a run's folder."
+        return f"The rounds that it played have spent their privacy. {how_to_resume(self.folder)}"
 
     @cached_property
     def config(self) -> dict[str, Any]:

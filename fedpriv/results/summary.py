@@ -27,6 +27,7 @@ class RoundLine:
     rmse: float | None = None
     bytes_up: int | None = None  # what all of the round's clients would send
     bytes_down: int | None = None  # and receive
+    checksum: int | None = None  # of the global weights, by which a round that is played again is checked
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,7 @@ class Summary:
     events: dict[str, int]  # how often, say, a contribution was not finite or a coordinate wrapped
     versions: dict[str, str]
     notes: list[str] = field(default_factory=list)  # how the model was converted, and what its user should know
+    data_notes: list[str] = field(default_factory=list)  # what the reader understood; no guarantee covers them
 
     @property
     def is_regression(self) -> bool:
