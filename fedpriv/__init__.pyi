@@ -46,6 +46,7 @@ from .experiment.budget import budget
 from .experiment.launch import run
 from .experiment.personal import Personal
 from .experiment.replay import attack
+from .experiment.resumption import resume
 from .features import Backbone, NoFeatures, Scattering
 from .federation.algorithms import FedAvg, FedSgd
 from .federation.convex import ObjectivePerturbation, OutputPerturbation
@@ -139,5 +140,6 @@ __all__ = [
     "audit",
     "budget",
     "load",
+    "resume",
     "run",
 ]

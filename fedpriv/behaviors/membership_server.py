@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -139,13 +139,27 @@ class TracingServer:
             _, optimizer = self._isolated[seen.clients[0]]
             descend(optimizer, self._layout, seen.update)
 
+    def state_dict(self) -> dict[str, Any]:
+        kept = {name: getattr(self, name) for name in ("evidence", "turns", "ascents", "_background", "_has_observed")}
+        isolated = {client: (model, optimizer.state_dict()) for client, (model, optimizer) in self._isolated.items()}
+        return {"kept": kept, "isolated": isolated}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        vars(self).update(state["kept"])
+        for client, (model, optimizer) in state["isolated"].items():
+            self._isolate(client, model).load_state_dict(optimizer)
+
+    def _isolate(self, client: int, model: Tensor) -> torch.optim.Optimizer:
+        self._isolated[client] = model, (optimizer := self._told.optimizer(list(self._layout.split(model).values())))
+        return optimizer
+
     def _craft(self, clients: Ints, weights: Tensor) -> Tensor:
         told, first = self._told, int(clients[0])
         model = weights.clone()
         self.turns += 1
         if told.choice.isolate:
             if first not in self._isolated:
-                self._isolated[first] = model, told.optimizer(list(self._layout.split(model).values()))
+                self._isolate(first, model)
             model, _ = self._isolated[first]
         if told.choice.ascent:
             if self._background is None:

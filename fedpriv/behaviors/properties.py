@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import torch
@@ -119,6 +119,12 @@ class Inquiry:
         if self.gauge is not None:
             value, variance = read(self.gauge, seen.update, parts, self._noise(seen))
             self.readings.append(Reading(seen.round, clients, parts, value, variance))
+
+    def state_dict(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("gauge", "blur", "uses", "readings")}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
 
     def verdict(self) -> Floats:
         """A score for each victim. Above zero says that it has the property."""

@@ -1,6 +1,7 @@
 """The `fedpriv` command. Whatever needs torch is imported late, so that `--help` and `list` answer at once."""
 
 import argparse
+import signal
 import sys
 from collections.abc import Sequence
 
@@ -13,6 +14,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = _parser()
     # Settings may stand on both sides of -m.
     options, rest = parser.parse_known_args(arguments)
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)  # a plain `kill` ends a run as Ctrl-C does
     try:
         if options.command == "list":
             parser.parse_args(arguments)
@@ -22,11 +24,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
         return commands.dispatch(options, [*options.settings, *rest])
     except (UserError, RunError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(f"error: {error}", *getattr(error, "__notes__", ()), file=sys.stderr)
         return 2 if isinstance(error, UserError) else 1
-    except KeyboardInterrupt:
-        print("interrupted", file=sys.stderr)
+    except KeyboardInterrupt as error:
+        print("Interrupted.", *getattr(error, "__notes__", ()), file=sys.stderr)
         return 130
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -46,8 +50,10 @@ def _parser() -> argparse.ArgumentParser:
         command.add_argument("-m", "--multirun", action="store_true", help="a run for each combination of key=a,b,c")
     budget = add("budget", "the noise for an epsilon, or the epsilon for a noise, with no training")
     attack = add("attack", "attack the updates that a finished run recorded")
-    attack.add_argument("folder", metavar="RUN")
-    for command in (run, audit, budget, attack):
+    resume = add("resume", "finish a run, scenario or sweep that was stopped")
+    for command in (attack, resume):
+        command.add_argument("folder", metavar="RUN")
+    for command in (run, audit, budget, attack, resume):
         command.add_argument("settings", nargs="*", metavar="key=value", help="`fedpriv list` shows the choices")
     add("list", "scenarios and choices, a line each")
     return parser

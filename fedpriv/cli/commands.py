@@ -3,18 +3,21 @@
 from argparse import Namespace
 from collections.abc import Callable, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from fedpriv.cli.budget import show_budgets
 from fedpriv.cli.display import progress_bar, show_result
 from fedpriv.cli.overrides import parse
-from fedpriv.cli.sweep import sweep
+from fedpriv.cli.sweep import resume_sweep, sweep
 from fedpriv.errors import UserError
 from fedpriv.experiment.audit.command import audit
 from fedpriv.experiment.budget import budget
 from fedpriv.experiment.launch import run
 from fedpriv.experiment.replay import attack
+from fedpriv.experiment.resumption import resume
 from fedpriv.results import Result
+from fedpriv.results.folder import JOBS
 
 _REJECTED = 3
 
@@ -30,7 +33,11 @@ def dispatch(options: Namespace, arguments: Sequence[str]) -> int:
         _shown(partial(attack, options.folder), parse(arguments))
         return 0
     start, results = audit if options.command == "audit" else run, []
-    if options.multirun:
+    if options.command == "resume" and (Path(options.folder).expanduser() / JOBS).exists():
+        resume_sweep(options.folder, parse(arguments), lambda call, settings: results.append(_shown(call, settings)))
+    elif options.command == "resume":
+        results.append(_shown(partial(resume, options.folder), parse(arguments)))
+    elif options.multirun:
         # Each job is checked before any runs, and its audit.* keys need the choice that they belong to.
         chosen = ["audit=canaries"] * (options.command == "audit")
         sweep([*chosen, *arguments], lambda settings: results.append(_shown(start, settings)))

@@ -5,7 +5,7 @@ from statistics import fmean
 
 from fedpriv.report.arms import Arm
 from fedpriv.report.blocks import Block, Cell, Heading, Section, Table
-from fedpriv.report.settings import assignments
+from fedpriv.report.settings import assignments, without_folders
 from fedpriv.report.words import duration, span, volume
 
 
@@ -57,8 +57,10 @@ def settings_section(arms: Sequence[Arm]) -> Section:
         for arm in arms
         if arm.is_private
     ]
+    read = [without_folders(note) for each in summaries for note in each.data_notes]
     facts = [
         *([_listing("Noise multiplier", noises)] if noises else []),
+        *([_listing("Data, as read (no guarantee covers this)", read)] if read else []),
         *([_listing("Model", notes)] if (notes := [note for each in summaries for note in each.notes]) else []),
         _listing("Engine", (summary.federation.engine for summary in summaries)),
         _listing("Versions", (" ".join(pair) for summary in summaries for pair in summary.versions.items())),

@@ -27,6 +27,7 @@ from fedpriv.report import (
 from fedpriv.report.arms import Arm, arms_of
 from fedpriv.report.blocks import Note, Section, Tone
 from fedpriv.results import Result
+from fedpriv.results.files import write_text
 
 # In the page's order. Each gives None where the runs hold nothing for it.
 SECTIONS: tuple[Callable[[Sequence[Arm]], Section | None], ...] = (
@@ -61,7 +62,7 @@ def write_report(result: Result) -> None:
         findings=_by_urgency(note for section in sections for note in section.findings),
         banners=_by_urgency(note for section in sections for note in section.banners),
     )
-    result.report.write_text(page, "utf-8")
+    write_text(result.report, page)
 
 
 def _by_urgency(notes: Iterable[Note]) -> list[Note]:

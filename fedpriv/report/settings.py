@@ -42,5 +42,11 @@ def value_text(value: Any) -> str:
     return str(value)
 
 
+def without_folders(note: str) -> str:
+    """A reader's note may begin with its file's path."""
+    place, colon, rest = note.partition(": ")
+    return value_text(place) + colon + rest if colon else note
+
+
 def assignments(settings: Settings, keys: Sequence[str]) -> list[str]:
     return [f"{key}={value_text(settings[key])}" for key in keys if key in settings]

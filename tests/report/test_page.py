@@ -122,3 +122,10 @@ def test_many_arms_are_split_over_panels_and_none_is_lost(run, report):
     for size in range(30):
         assert f"algorithm.batch_size={size} " in page.rows(f"arm{size}")[0]
         assert re.search(rf"[●■▲◆▼] arm{size} ", page.text)
+
+
+def test_the_notes_on_data_and_model_are_shown_without_their_folders(run, report):
+    page = report(run("a", data_notes=["/home/me/my files/visits.csv: 200 rows."], notes=["Batch norm is frozen."]))
+    assert "…/visits.csv: 200 rows." in page.source
+    assert "Batch norm is frozen." in page.source
+    assert "my files" not in page.source

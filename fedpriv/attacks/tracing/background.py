@@ -110,6 +110,20 @@ class Background:
         return Background(layers, float(squared_norms(gradients).mean().sqrt()), clip, x[:few], y[:few])
 
 
+@dataclass(frozen=True, eq=False)
+class _Inverse:
+    """Not a closure, so that a checkpoint can hold it."""
+
+    matrix: Tensor
+    rows: Tensor | None  # for Woodbury's identity, which never builds a wide layer's square
+    damping: float
+
+    def __call__(self, vectors: Tensor) -> Tensor:
+        if self.rows is None:
+            return vectors @ self.matrix
+        return (vectors - vectors @ self.rows.T @ self.matrix @ self.rows) / self.damping
+
+
 def inverse_moment(rows: Tensor, damping: float) -> Map:
     """Division by `damping` plus the rows' second moment, which is scaled to a mean eigenvalue of 1."""
     count, width = rows.shape
@@ -118,7 +132,4 @@ def inverse_moment(rows: Tensor, damping: float) -> Map:
     moment = rows.T @ rows if width <= count else rows @ rows.T
     moment.diagonal().add_(damping)
     inverse = torch.cholesky_inverse(torch.linalg.cholesky(moment))
-    if width <= count:
-        return lambda vectors: vectors @ inverse
-    # Woodbury's identity, which never builds a wide layer's square.
-    return lambda vectors: (vectors - vectors @ rows.T @ inverse @ rows) / damping
+    return _Inverse(inverse, None if width <= count else rows, damping)
