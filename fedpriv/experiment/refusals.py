@@ -5,12 +5,9 @@ import numpy as np
 from fedpriv.behaviors import Inversion
 from fedpriv.data import Dataset, Holdings
 from fedpriv.errors import UserError
-from fedpriv.experiment import choices
 from fedpriv.experiment.config import Config
 from fedpriv.privacy.guarantee import Unit
 from fedpriv.privacy.plan import Plan
-
-_FOR_ANY_LOSS = ("honest", "vigilant", "property")
 
 
 def check_batch_norm(config: Config, attacked: bool) -> None:
@@ -18,16 +15,6 @@ def check_batch_norm(config: Config, attacked: bool) -> None:
         raise UserError(
             "batch_norm: of the attacks during training, only server=inversion follows a batch's own statistics, "
             "and another would fail for that reason alone. Use batch_norm=auto."
-        )
-
-
-def check_attacker(config: Config, role: str, choice: object) -> None:
-    """An attack that failed only for expecting another loss would pass for safety."""
-    name = choices.name_of(role, choice)
-    if config.loss is not None and role != "observer" and name not in (None, *_FOR_ANY_LOSS):
-        raise UserError(
-            f"loss: {role}={name} assumes the cross-entropy, and could fail for that reason alone. "
-            "Leave out loss, or attack the released model with observer=."
         )
 
 

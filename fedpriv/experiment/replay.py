@@ -11,7 +11,7 @@ from typing import Any
 from fedpriv.behaviors import Thief
 from fedpriv.behaviors.targets import as_tuple
 from fedpriv.errors import UserError
-from fedpriv.experiment import choices, own, refusals
+from fedpriv.experiment import choices, own
 from fedpriv.experiment.config import Config
 from fedpriv.experiment.games.applying import check_applies
 from fedpriv.experiment.games.base import Finding, Outcome
@@ -53,7 +53,6 @@ def attack(
     (progress or Progress()).stage(name)
     setup = set_up(world)
     if role == "server":
-        refusals.check_attacker(original, role, config.server)
         findings = {name: _attack_updates(source, setup, config.server, name)}
     else:
         model = copy.deepcopy(world.model).eval()

@@ -73,7 +73,6 @@ class World:
         return self.key.child(f"adversary: {role}")
 
     def pose(self, role: str, choice: object, stage: Stage) -> Game:
-        refusals.check_attacker(self.config, role, choice)
         name = choices.name_of(role, choice) or type(choice).__name__
         check_applies(role, name, choice, stage.space)
         return pose(choice, name, stage, self.key.child(f"game: {role}"), self.own_key(role))

@@ -79,8 +79,3 @@ def test_a_run_on_a_python_object_can_be_attacked_once_it_is_given_again(tmp_pat
     with pytest.raises(fedpriv.UserError, match="was a Python object"):
         fedpriv.attack(tmp_path / "run", observer="loss_threshold")
     assert fedpriv.attack(tmp_path / "run", observer="loss_threshold", model=model).summary.attacks
-
-
-def test_an_attack_that_assumes_the_cross_entropy_refuses_another_loss(tmp_path):
-    with pytest.raises(fedpriv.UserError, match="server=inversion assumes the cross-entropy"):
-        fedpriv.run(loss=nn.MultiMarginLoss, server="inversion", out=tmp_path / "run")
