@@ -7,6 +7,7 @@ from functools import partial
 from torch import nn
 
 from fedpriv.behaviors import HonestClient, HonestServer, Inversion, Thief, Vigilant
+from fedpriv.behaviors.tokens import TokenReader
 from fedpriv.behaviors.watcher import Watcher
 from fedpriv.data import Natural
 from fedpriv.errors import UserError
@@ -98,7 +99,7 @@ def check_attacker(stage: Stage, role: str, choice: object) -> None:
     app = stage.config.algorithm
     if not isinstance(app, FlowerApp) or choice is None or isinstance(choice, HonestServer | HonestClient | Vigilant):
         return
-    if not isinstance(choice, Thief) and app.survey.varies:
+    if not isinstance(choice, Thief | TokenReader) and app.survey.varies:
         raise UserError(
             f"{role}: the app draws or transforms its records anew in each turn, so it has no fixed members to ask "
             "about. Use a reconstruction attack such as server=imprint, or switch that off in the app."

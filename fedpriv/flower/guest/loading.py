@@ -21,9 +21,7 @@ def load_app(source: str | ClientApp, run_config: Settings) -> tuple[ClientApp, 
     if isinstance(source, ClientApp):
         return source, run_config
     if source == f"<{ClientApp.__name__}>":  # as `config.yaml` holds an object
-        raise UserError(
-            "algorithm.app: that run's app was a Python object. Give it again, or name it module:attribute."
-        )
+        raise UserError("algorithm.app: that run's app was a Python object. Repeat the run with its module:attribute.")
     if (folder := Path(source).expanduser()).is_dir():
         source, defaults = _read_project(folder)
         if unknown := sorted(run_config.keys() - defaults.keys()):
