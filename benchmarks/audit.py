@@ -26,7 +26,7 @@ from fedpriv.scoring.audit_bounds import Curve
 DELTA = 1e-5
 SETTING = {
     **{"model": "linear", "clients": 16, "rounds": 1, "privacy": "central", "privacy.unit": "instance"},
-    **{"privacy.epsilon": 4, "audit": "canaries", "audit.trials": 1600},
+    **{"privacy.epsilon": 4, "audit": "canaries", "audit.trials": 800},
 }
 
 

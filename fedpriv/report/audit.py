@@ -12,7 +12,7 @@ from fedpriv.results.audit import Audit
 
 _WEAK_SHARE = 0.5  # of the claim; an audit that measures less would miss half of the noise
 _WEAK_REACH = 0.8
-_MOST_CHARTS = 12
+_MOST_CHARTS = 2  # the rejected come first
 _ADVERSARIES = {"server": "the server", "clients": "another client", "public": "the public"}
 _INTRO = (
     "The run was repeated with canaries: crafted users or records that a secret coin puts in or leaves out, or under "
@@ -97,7 +97,7 @@ def _chart(label: str, audit: Audit) -> Chart:
     return chart(
         f"{label}: guesses at the coins",
         "A point may pass the limit by chance, most of all on the left.",
-        Axis("false positives", "share", (0, 1)),
+        Axis("false positives", "share", (0, 1.03)),
         Axis("true positives", "share", (0, 1.02)),
         [Series("measured", false, [point.true for point in audit.points])],
         guides=[Guide("chance", [0, 1], [0, 1]), *[limit] * (audit.epsilon_claimed is not None)],
