@@ -52,6 +52,8 @@ from .federation.algorithms import FedAvg, FedSgd
 from .federation.convex import ObjectivePerturbation, OutputPerturbation
 from .federation.dssgd import Dssgd
 from .federation.threat import Threat
+from .flower.guest import AppData, AppModel, FlowerApp
+from .flower.strategies import Aggregator
 from .models import CifarCnn, Cnn, Custom, DssgdCnn, LeNet, Linear, Lstm, Mlp, ResNet
 from .models.tanh import TanhCnn
 from .privacy import Central, Distributed, Local, NoPrivacy
@@ -60,7 +62,10 @@ from .results import Result, load
 from .secagg import Tolerance
 
 __all__ = [
+    "Aggregator",
     "AlikeDigits",
+    "AppData",
+    "AppModel",
     "AttributeInference",
     "Backbone",
     "Canaries",
@@ -80,6 +85,7 @@ __all__ = [
     "FashionMnist",
     "FedAvg",
     "FedSgd",
+    "FlowerApp",
     "FlowerData",
     "FlowerPartition",
     "Frame",

@@ -43,7 +43,7 @@ class TorchData(OwnData):
             check_alike("data", records, given)
         train, test = self._sides("data.train", records, given, partial(fingerprints, records.x))
         notes: list[str] = []
-        space = self._space(test.x, notes)
+        space = self.space_of(test.x, notes)
         if self._is_regression(train.y):
             return self._measured(space, train, test, notes)
         return self._classified("data.train", space, train, test, notes)
@@ -82,7 +82,8 @@ class TorchData(OwnData):
             raise UserError(f"{where} holds integers. If they are tokens, set data.vocabulary; if not, use .float().")
         return inputs(where, x).reshape(x.shape if x.ndim > 1 else (-1, 1))
 
-    def _space(self, public: NDArray[Any], notes: list[str]) -> Space:
+    def space_of(self, public: NDArray[Any], notes: list[str]) -> Space:
+        """Its classes are yet to be set."""
         if public.dtype == np.uint8:
             return image_space(public.shape[1:], self.mean, self.std)
         if not self.vocabulary and public.ndim == 4 and public.shape[1] in (1, 3):

@@ -2,13 +2,21 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
 from fedpriv.rng import Key
+
+
+class Seat(NamedTuple):
+    """Whose turn a group is."""
+
+    round: int
+    client: int
+    run: Key  # tells one federation from another; nothing is drawn from it
 
 
 @dataclass(frozen=True)
@@ -22,6 +30,7 @@ class Group:
     batches: Sequence[NDArray[np.int64]]
     key: Key
     divisor: float | None = None  # of each step's summed gradient; by default that step's own batch size
+    turn: Seat | None = None
 
 
 @dataclass(frozen=True)

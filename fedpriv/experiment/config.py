@@ -13,6 +13,7 @@ from fedpriv.features import FeatureChoice, NoFeatures
 from fedpriv.federation.algorithms import Algorithm, FedSgd
 from fedpriv.federation.behavior import ClientChoice, Defense, Observer, ServerChoice
 from fedpriv.federation.threat import Threat
+from fedpriv.flower.strategies import Aggregator
 from fedpriv.models import BatchNormPolicy, CustomLoss, Mlp, ModelChoice
 from fedpriv.privacy import Distributed, NoPrivacy, PrivacyChoice
 from fedpriv.secagg import Tolerance
@@ -31,6 +32,7 @@ class Config:
     batch_norm: BatchNormPolicy = "auto"
     loss: CustomLoss | None = None  # the cross-entropy, or the squared error in regression
     algorithm: Algorithm = field(default_factory=FedSgd)
+    aggregator: Aggregator | None = None  # the weighted mean
     privacy: PrivacyChoice = field(default_factory=NoPrivacy)
     secure_aggregation: Literal["auto", "none", "ideal", "protocol"] = "auto"  # auto is ideal under distributed DP
     tolerance: Tolerance = field(default_factory=Tolerance)

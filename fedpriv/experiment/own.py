@@ -1,4 +1,4 @@
-"""The `model` and `loss` keys also take the user's own object, whose settings are whatever its signature says."""
+"""The `model`, `loss` and `aggregator` keys also take the user's own object, whose signature gives its settings."""
 
 import inspect
 from collections.abc import Mapping
@@ -7,9 +7,11 @@ from typing import Any
 from torch import nn
 
 from fedpriv.errors import UserError
+from fedpriv.flower.strategies import Aggregator
 from fedpriv.models import Custom, CustomLoss
 from fedpriv.models.supplied import Supplied
 
+KEYS = ("model", "loss", "aggregator")
 IN_PYTHON = "given_in_python"  # in `config.yaml`, stands for an object that no import can find
 
 
@@ -22,6 +24,8 @@ def supplied(group: str, source: object) -> Supplied | None:
     is_module = issubclass(source if inspect.isclass(source) else type(source), nn.Module)
     if group == "model" and (is_module or (callable(source) and not hasattr(source, "build"))):
         return Custom(source)
+    if group == "aggregator" and source is not None:
+        return Aggregator.of(source)
     if group == "loss" and source is not None:
         if not callable(source):
             raise UserError(f"loss: {source!r} will not do. Give loss._target_=module.name, or in Python a callable.")

@@ -11,7 +11,7 @@ from typing import Any
 from fedpriv.behaviors import Thief
 from fedpriv.behaviors.targets import as_tuple
 from fedpriv.errors import UserError
-from fedpriv.experiment import choices, own
+from fedpriv.experiment import choices, guest, own
 from fedpriv.experiment.config import Config
 from fedpriv.experiment.games.applying import check_applies
 from fedpriv.experiment.games.base import Finding, Outcome
@@ -53,6 +53,7 @@ def attack(
     (progress or Progress()).stage(name)
     setup = set_up(world)
     if role == "server":
+        guest.check_attacker(setup.stage, role, config.server)
         findings = {name: _attack_updates(source, setup, config.server, name)}
     else:
         model = copy.deepcopy(world.model).eval()
@@ -77,7 +78,7 @@ def attack(
 def _configure(source: Run, given: Layer) -> tuple[str, Config, Config]:
     """Who attacks; the run's own configuration; and the same with that attacker."""
     role = "observer" if given.settings.keys() & {"observer", "observer._target_"} else "server"
-    again = ["data.path", *(key for key in ("model", "loss") if own.IN_PYTHON in source.config.get(key, ()))]
+    again = ["data.path", *(key for key in own.KEYS if own.IN_PYTHON in source.config.get(key, ()))]
     for key in given.settings:
         if key.partition(".")[0] != role and key not in again:
             raise UserError(f"{key}: a finished run cannot change. Give a server or an observer, data.path or out.")

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fedpriv.errors import UserError
-from fedpriv.experiment import catalog, choices, own
+from fedpriv.experiment import catalog, choices, guest, own
 from fedpriv.experiment.config import Config
 from fedpriv.models.supplied import Supplied
 
-_NESTED = (*catalog.GROUPS, "record", "tolerance", "threat", "personal", "loss")
+_NESTED = (*catalog.GROUPS, "record", "tolerance", "threat", "personal", "loss", "aggregator")
 _KEYS = {key: kind for key, kind in choices.keys_of(Config).items() if key != "partition_is_chosen"}
 
 
@@ -44,8 +44,9 @@ class Layer:
 
 def resolve(layers: Sequence[Layer]) -> Config:
     """Marks in each layer the keys that it took. Call `check_all_taken` once every arm is resolved."""
-    types, defaults = _KEYS, Config()
-    values = {group: _choose(group, getattr(defaults, group), layers) for group in _NESTED}
+    values = {"algorithm": _choose("algorithm", Config().algorithm, layers)}
+    types, defaults = _KEYS, guest.defaults_for(values["algorithm"])
+    values |= {group: _choose(group, getattr(defaults, group), layers) for group in _NESTED if group not in values}
     given = {key: value for layer in layers for key, value in layer.settings.items() if key in types}
     for layer in layers:
         layer.taken |= given.keys()
@@ -53,7 +54,7 @@ def resolve(layers: Sequence[Layer]) -> Config:
         if not isinstance(choice, types[group]):
             raise UserError(f"{group}: a {type(choice).__name__} cannot serve here. {_options(group)}")
     values |= {key: choices.checked(key, types[key], given[key]) for key in given.keys() - _NESTED}
-    return Config(**values, partition_is_chosen=_is_mentioned("partition", layers))
+    return guest.welcome(Config(**values, partition_is_chosen=_is_mentioned("partition", layers)))
 
 
 def _is_mentioned(group: str, layers: Sequence[Layer]) -> bool:
@@ -146,6 +147,8 @@ def _no_such_key(key: str) -> str:
 def _options(group: str) -> str:
     if group == "loss":
         return "Give loss._target_=module.name."
+    if group == "aggregator":
+        return "Name a strategy, such as aggregator=fedmedian, or give aggregator._target_=module.name."
     if group == "personal":
         return "Use personal.hold_back and personal.models."
     if group in ("tolerance", "threat"):

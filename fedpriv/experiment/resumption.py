@@ -76,7 +76,7 @@ def _kept(written: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any
     kept = {}
     for key, value in Layer.of(written).settings.items():
         group, _, name = key.partition(".")
-        is_argument = group in ("model", "loss") and name not in ("", "_target_", own.IN_PYTHON)
+        is_argument = group in own.KEYS and name not in ("", "_target_", own.IN_PYTHON)
         source = given.get(group)
         if key in given or not (isinstance(source, str | None) or (is_argument and own.supplied(group, source))):
             continue

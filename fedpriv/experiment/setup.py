@@ -1,6 +1,6 @@
 """Putting a run together: its games, its parties, and the two sides of its round."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -9,7 +9,7 @@ import torch
 from fedpriv.behaviors import HonestClient, HonestServer
 from fedpriv.behaviors.singling import single_out
 from fedpriv.behaviors.watcher import Watcher
-from fedpriv.experiment import refusals
+from fedpriv.experiment import aggregating, guest, refusals
 from fedpriv.experiment.exams import check_exam
 from fedpriv.experiment.games.base import Game, Stage
 from fedpriv.experiment.world import World
@@ -49,6 +49,7 @@ def set_up(world: World) -> Setup:
     stage = Stage(
         config, plan, world.model, dataset.space, dataset.train, world.holdings, lambda: dataset.auxiliary, nobody
     )
+    stage = replace(stage, settled=guest.is_hosting(config))  # an app loads its own records
     games = {}
     for role in ("server", "client", "observer"):
         games[role] = world.pose(role, getattr(config, role), stage)
@@ -77,8 +78,11 @@ def set_up(world: World) -> Setup:
         config.bind_masks,
     )
 
+    guest.attend(config, node, (server, recorder))
     model = GlobalModel.start(world.layout, world.layout.read(world.model), config.algorithm, plan)
-    coordinator = Coordinator(terms, model, Ledger.empty(work.clients), behaviors, key.child("server"))
+    if aggregation := aggregating.aggregation_for(config, world.layout):
+        aggregating.try_out(aggregation, world.layout, work.cohort)
+    coordinator = Coordinator(terms, model, Ledger.empty(work.clients), behaviors, key.child("server"), aggregation)
     return Setup(world, stage, tuple(games.values()), briefing, node, coordinator, server, recorder)
 
 

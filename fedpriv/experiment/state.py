@@ -90,7 +90,7 @@ class State:
     def _parties(self) -> dict[str, object]:
         setup, config = self.setup, self.setup.world.config
         running = {"server": setup.server, "client": setup.node.behavior, "record": setup.recorder}
-        return running | {"defense": config.defense, "algorithm": config.algorithm, "privacy": config.privacy}
+        return running | {key: getattr(config, key) for key in ("defense", "algorithm", "aggregator", "privacy")}
 
     @property
     def _parts(self) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from fedpriv.behaviors import HonestClient, HonestServer, Record
 from fedpriv.data import Dataset, Holdings
 from fedpriv.engine import Layout
 from fedpriv.errors import UserError
-from fedpriv.experiment import choices, refusals, trust
+from fedpriv.experiment import aggregating, choices, guest, refusals, trust
 from fedpriv.experiment.config import Config
 from fedpriv.experiment.games.applying import check_applies
 from fedpriv.experiment.games.base import Game, Stage, pose
@@ -53,7 +53,9 @@ class World:
         refusals.check_batch_norm(config, attacked)
         with self.shared_key.child("model").as_torch_default():
             model = config.model.build(space)
-            return admit(model, space, config.batch_norm, unit=unit, watched=attacked or config.record != Record())
+            policy = guest.batch_norm_for(config, model)
+            admitted = admit(model, space, policy, unit=unit, watched=attacked or config.record != Record())
+        return replace(admitted, notes=(*admitted.notes, *guest.notes_on(config)))
 
     @property
     def model(self) -> nn.Module:
@@ -73,6 +75,8 @@ class World:
         return self.key.child(f"adversary: {role}")
 
     def pose(self, role: str, choice: object, stage: Stage) -> Game:
+        aggregating.check_attacker(self.config, role, choice)
+        guest.check_attacker(stage, role, choice)
         name = choices.name_of(role, choice) or type(choice).__name__
         check_applies(role, name, choice, stage.space)
         return pose(choice, name, stage, self.key.child(f"game: {role}"), self.own_key(role))
@@ -89,8 +93,9 @@ class World:
         work = replace(work, classes=self.dataset.space.classes, tolerance=config.tolerance)
         plan = config.algorithm.plan(config.privacy, work)
         trust.check_plan(config, plan)
+        aggregating.check_plan(config, plan)
         refusals.check_defense(config, plan)
-        keys = _MECHANISM if config.loss is None else (*_MECHANISM, "loss")
+        keys = (*_MECHANISM, *(key for key in ("loss", "aggregator") if getattr(config, key) is not None))
         plan = replace(plan, salt=repr([choices.describe(key, getattr(config, key)) for key in keys]))
         plan, masks = plan.for_secure_sums() if config.secure else plan, config.secure_aggregation == "protocol"
         return Terms(plan, config.secure, config.defense, masks, config.bind_masks, config.threat)

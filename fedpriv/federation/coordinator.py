@@ -4,9 +4,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from fedpriv.errors import RunError
+from fedpriv.federation.aggregation import Aggregation
 from fedpriv.federation.behavior import Dispatch, Server
 from fedpriv.federation.messages import Assignment, Diagnostics, Exchange, Order, nobody
 from fedpriv.federation.model import GlobalModel
@@ -21,13 +23,14 @@ from fedpriv.rng import Key
 
 @dataclass(frozen=True, eq=False)
 class Coordinator:
-    """`model` and `ledger` are all that a round changes."""
+    """`model`, `ledger` and the rule in `aggregation` are all that a round changes."""
 
     terms: Terms
     model: GlobalModel
     ledger: Ledger
     behaviors: Sequence[Server]
     key: Key
+    aggregation: Aggregation | None = None  # in place of the weighted mean
 
     @property
     def weights(self) -> Tensor:
@@ -36,6 +39,11 @@ class Coordinator:
     @property
     def released(self) -> Tensor:
         return self.model.released
+
+    @property
+    def reads_each(self) -> bool:
+        """Whether the model is made from single updates, and not from their sum."""
+        return self.aggregation is not None and not self.aggregation.on_mean
 
     def play(self, cohort: Ints, exchange: Exchange) -> Diagnostics:
         """A round. Its clients train in one wave, or under DSSGD in many, and each wave ends in a release."""
@@ -93,7 +101,8 @@ class Coordinator:
         real = np.setdiff1d(clients, sybils, assume_unique=True)
         colluders = self.terms.threat.colluding(real, work.clients)
         wanted = [(*dispatch.watch, *dispatch.discard) for dispatch in dispatches]
-        apart = nobody() if self.terms.secure else real if self.terms.plan.last_cut else _among(real, wanted)
+        needs_all = self.terms.plan.last_cut or self.reads_each
+        apart = nobody() if self.terms.secure else real if needs_all else _among(real, wanted)
         pooled = np.setdiff1d(real, np.append(apart, colluders), assume_unique=True)
         return Order(self.ledger.rounds, tuple(assignments), apart, pooled, number, self.model.clip, sybils, colluders)
 
@@ -150,11 +159,20 @@ class Coordinator:
             model.count(own or [total], plan.work.sharing.upload.count * len(clients))
         if (denominator := plan.denominator(clients)) == 0:
             return
-        model.step(total.div_(denominator * plan.stretch(order.clip)))
+        model.step(self._aggregate(order, total.div_(denominator * plan.stretch(order.clip)), clients, kept))
         if not self.weights.sum().isfinite():
             raise RunError(
                 f"Round {order.round}: the global model is no longer finite. Lower algorithm.lr or algorithm.server_lr."
             )
+
+    def _aggregate(self, order: Order, mean: Tensor, clients: Ints, kept: list[Tensor]) -> Tensor:
+        if self.aggregation is None:
+            return mean
+        updates, shares = mean[None], torch.ones(1)
+        if self.reads_each:  # then every message came apart, and `kept` is in the order of `clients`
+            shares = torch.from_numpy(self.terms.plan.weights[clients]).to(mean)
+            updates = torch.stack(kept).to(mean) / shares[:, None]
+        return self.aggregation.apply(order.round, self.model, updates, shares, self.key.child("rule", order.round))
 
 
 def _among(cohort: Ints, wishes: Sequence[Sequence[int]]) -> Ints:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor
 
 from fedpriv.data import Holdings, Records
 from fedpriv.engine import Engine, Group
+from fedpriv.engine.work import Seat
 from fedpriv.federation.behavior import Client, Defense
 from fedpriv.federation.masking import mask
 from fedpriv.federation.messages import Assignment, Diagnostics, Order, Reply, nobody
@@ -39,7 +41,12 @@ class Node:
     dropout_key: Key | None = None  # in place of `key`, for a run that must lose the same clients as another
 
     def group(self, round: int, client: int) -> Group:
-        return self.plan.group(client, self.holdings.rows_of(client), self.key.child("turn", round, client))
+        key = self.key.child("turn", round, client)
+        return self.plan.group(client, self.holdings.rows_of(client), key, Seat(round, client, self._run))
+
+    @cached_property
+    def _run(self) -> Key:
+        return self.key.child("run")
 
     def work(self, node: int, order: Order, memory: Memory, host: Host | None = None) -> Reply:
         """Under the masking protocol, `host` keeps the clients' secrets from one stage to the next."""

@@ -12,8 +12,9 @@ from flwr.serverapp import Grid, ServerApp
 from flwr.supercore.run import Run
 from flwr.supercore.task_identity import TaskIdentity
 
-_RUN = 1
+RUN = 1
 _SERVER = 1  # the node id of Flower's SuperLink
+FIRST_NODE = _SERVER + 1
 
 
 class InProcessGrid(Grid):
@@ -21,11 +22,11 @@ class InProcessGrid(Grid):
 
     def __init__(self, app: ClientApp, nodes: int, states: Sequence[RecordDict] = ()) -> None:
         self._app = app
-        self._run = Run.create_empty(_RUN)
+        self._run = Run.create_empty(RUN)
         states = states or [RecordDict() for _ in range(nodes)]
         self._contexts = {
-            node: Context(_RUN, node, {"partition-id": index, "num-partitions": nodes}, states[index], {})
-            for index, node in enumerate(range(_SERVER + 1, _SERVER + 1 + nodes))
+            node: Context(RUN, node, {"partition-id": index, "num-partitions": nodes}, states[index], {})
+            for index, node in enumerate(range(FIRST_NODE, FIRST_NODE + nodes))
         }
         self._ids = map(str, count())
         self._replies: dict[str, Message] = {}
@@ -61,7 +62,12 @@ class InProcessGrid(Grid):
         return self.pull_messages(self.push_messages(messages))
 
 
+def identify() -> None:
+    """Let this process make a server's messages."""
+    TaskIdentity.run_id, TaskIdentity.node_id, TaskIdentity.task_id = RUN, _SERVER, 1
+
+
 def run_in_process(server: ServerApp, client: ClientApp, nodes: int, states: Sequence[RecordDict] = ()) -> None:
     """The nodes keep their state in `states`, if it is given."""
-    TaskIdentity.run_id, TaskIdentity.node_id, TaskIdentity.task_id = _RUN, _SERVER, 1
-    server(InProcessGrid(client, nodes, states), Context(_RUN, _SERVER, {}, RecordDict(), {}))
+    identify()
+    server(InProcessGrid(client, nodes, states), Context(RUN, _SERVER, {}, RecordDict(), {}))

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedpriv.engine.work import Group, Rule, Updates
+from fedpriv.engine.work import Group, Rule, Seat, Updates
 from fedpriv.privacy.accounting import Claim
 from fedpriv.privacy.adaptive import AdaptiveClip
 from fedpriv.privacy.channel import Channel, clip_scales
@@ -97,12 +97,12 @@ class Plan:
         queue = key.generator().permutation(cohort) if sharing.shuffled else cohort
         return [np.sort(wave) for wave in np.array_split(queue, len(cohort) // sharing.wave)]
 
-    def group(self, client: int, rows: Ints, key: Key) -> Group:
+    def group(self, client: int, rows: Ints, key: Key, turn: Seat | None = None) -> Group:
         """One client's batches for one turn."""
         size, batch, steps = self.work.sizes.item(client), self.work.batches.item(client), self.work.steps.item(client)
         if self.rule.record_clip is None:
-            return Group(shuffled_batches(rows, size, batch, steps, key), key)
-        return Group(poisson_batches(rows, batch / size, steps, key), self.noise_key(key), divisor=batch)
+            return Group(shuffled_batches(rows, size, batch, steps, key), key, turn=turn)
+        return Group(poisson_batches(rows, batch / size, steps, key), self.noise_key(key), batch, turn)
 
     def stretch(self, clip: float | None) -> float:
         """The factor that takes an update within this adapted clip to one within `update_clip`."""

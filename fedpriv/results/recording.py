@@ -9,6 +9,7 @@ from pydantic import TypeAdapter
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 
+from fedpriv.data import Records
 from fedpriv.errors import UserError
 from fedpriv.federation.views import Recipe, SeenUpdate
 from fedpriv.privacy.workload import Ints
@@ -22,6 +23,10 @@ class Sighting:
     seen: SeenUpdate
     rows: Ints
     owners: Ints
+    fed: Records | None = None  # what a Flower app trained on in that turn; then `rows` count in these
+
+    def truth(self, train: Records) -> Records:
+        return (train if self.fed is None else self.fed).take(self.rows)
 
 
 @dataclass(frozen=True)
@@ -42,6 +47,8 @@ def write_recording(path: Path, sightings: Sequence[Sighting]) -> None:
         model = models.setdefault(id(seen.weights), len(models))
         tensors |= {f"weights/{model}": seen.weights, f"update/{index}": seen.update}
         tensors |= {f"rows/{index}": torch.tensor(sighting.rows), f"owners/{index}": torch.tensor(sighting.owners)}
+        if sighting.fed is not None:
+            tensors |= {f"x/{index}": sighting.fed.x, f"y/{index}": sighting.fed.y}
         entries.append(_Entry(seen.round, seen.clients, seen.recipe, model))
     with replacing(path) as draft:
         save_file(tensors, draft, {"entries": _ENTRIES.dump_json(entries).decode()})
@@ -61,6 +68,7 @@ def read_recording(path: Path) -> list[Sighting]:
                 SeenUpdate(e.round, e.clients, tensors[f"weights/{e.weights}"], tensors[f"update/{index}"], e.recipe),
                 tensors[f"rows/{index}"].numpy(),
                 tensors[f"owners/{index}"].numpy(),
+                Records(tensors[f"x/{index}"], tensors[f"y/{index}"]) if f"x/{index}" in tensors else None,
             )
             for index, e in enumerate(_ENTRIES.validate_json(metadata["entries"]))
         ]

@@ -16,6 +16,7 @@ from fedpriv.attacks.canary_filter import Readings
 from fedpriv.behaviors import HonestClient
 from fedpriv.behaviors.canaries import Listener, Sight
 from fedpriv.data import Holdings, Records
+from fedpriv.experiment import aggregating, guest
 from fedpriv.experiment.setup import Setup
 from fedpriv.federation.model import GlobalModel
 from fedpriv.flower import Nodes, client_app, run_in_process, server_app
@@ -89,7 +90,8 @@ class Trials:
             key=key,
         )
         first, *others = workshop.probes(min(most, int(self._room.max() if self.sight.apart else self._room.sum())))
-        blinking = [replace(first, name=f"blinking {first.name}", blinks=True)] * (self.sight.times > 1)
+        can_blink = self.sight.times > 1 and not guest.is_hosting(world.config)  # Flower's clip fails on a zero update
+        blinking = [replace(first, name=f"blinking {first.name}", blinks=True)] * can_blink
         return [first, *blinking, *others]
 
     def seats(self, probe: Probe) -> Seats:
@@ -110,6 +112,10 @@ class Trials:
             ledger=Ledger.empty(plan.work.clients),
             behaviors=(listener,),
             key=key.child("server"),
+            # A rule on the mean is an optimizer, and the adversary reads what goes into that.
+            aggregation=aggregating.aggregation_for(config, setup.world.layout)
+            if setup.coordinator.reads_each
+            else None,
         )
         node = replace(
             setup.node,

@@ -15,6 +15,7 @@ from fedpriv.engine import Engine, Group, Layout, Rule, Updates
 from fedpriv.engine.deltas import BandedUpdates
 from fedpriv.engine.gradients import Built
 from fedpriv.errors import RunError
+from fedpriv.experiment import aggregating, guest
 from fedpriv.experiment.config import Config
 from fedpriv.federation.coordinator import Coordinator
 from fedpriv.federation.model import GlobalModel
@@ -44,7 +45,8 @@ class ShadowTrainer:
         engine, work = self.config.algorithm.engine(self.model, x[:2], self.loss), self.plan.work
         fit = min(_GROUPS, _FLOATS // work.dimension) // work.cohort
         # A larger cohort fills the engine by itself, and is faster for starting from one model.
-        together, play = (fit, _play_together) if fit and work.sharing is None else (1, _play_alone)
+        can_join = work.sharing is None and not guest.is_hosting(self.config)
+        together, play = (fit, _play_together) if fit and can_join else (1, _play_alone)
         for first in range(0, len(inside), together):
             shadows = [
                 self.federation(
@@ -69,8 +71,12 @@ class ShadowTrainer:
         holdings = self._deal(records.y, rows, key.child("partition"))
         node = Node(records, holdings, plan, engine, HonestClient(), config.defense, key.child("clients"))
         model = GlobalModel.start(self._layout, weights, config.algorithm, plan)
-        terms, ledger = Terms(plan, True, config.defense), Ledger.empty(plan.work.clients)
-        coordinator = Coordinator(terms, model, ledger, (), key.child("server"))
+        aggregation = aggregating.aggregation_for(config, self._layout)
+        terms, ledger = (
+            Terms(plan, aggregation is None or aggregation.on_mean, config.defense),
+            Ledger.empty(plan.work.clients),
+        )
+        coordinator = Coordinator(terms, model, ledger, (), key.child("server"), aggregation)
         return Shadow(node, coordinator, plan.sampler.cohorts(key.child("cohorts")))
 
     @cached_property

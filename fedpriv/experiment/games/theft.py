@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+import torch
 
 from fedpriv.attacks.guess import Reconstruction, most_records
 from fedpriv.behaviors import Inversion, Thief
@@ -14,6 +15,7 @@ from fedpriv.errors import UserError
 from fedpriv.experiment.games.base import Finding, Game, Outcome, Stage, pose
 from fedpriv.federation.node import Node
 from fedpriv.federation.views import Prior, SeenUpdate
+from fedpriv.flower.guest import AppEngine
 from fedpriv.results.recording import Sighting
 from fedpriv.rng import Key
 from fedpriv.scoring.reconstruction import match, summarize
@@ -50,6 +52,11 @@ def sightings(watcher: Watcher, node: Node) -> list[Sighting]:
     for seen in watcher.seen:
         watched = set(watcher.targets[seen.round])
         clients = sorted(seen.clients, key=lambda client: client not in watched)  # in a sum, the victims come first
+        if isinstance(node.engine, AppEngine):  # an app draws its own
+            parts = [node.engine.fed(seen.round, client) for client in clients]
+            fed = Records(torch.cat([each.x for each in parts]), torch.cat([each.y for each in parts]))
+            found.append(Sighting(seen, np.arange(len(fed)), np.repeat(clients, list(map(len, parts))), fed))
+            continue
         rows = [np.unique(np.concatenate(node.group(seen.round, client).batches)) for client in clients]
         found.append(Sighting(seen, np.concatenate(rows), np.repeat(clients, [len(each) for each in rows])))
     return found
@@ -57,21 +64,21 @@ def sightings(watcher: Watcher, node: Node) -> list[Sighting]:
 
 def steal(thief: Thief, sighted: Sequence[Sighting], train: Records, prior: Prior, key: Key) -> Finding:
     views = [
-        replace(each.seen, labels=train.y[each.rows].sort().values) if thief.known_labels else each.seen
+        replace(each.seen, labels=each.truth(train).y.sort().values) if thief.known_labels else each.seen
         for each in sighted
     ]
     guesses = thief.reconstruct(views, prior, key.child("reconstruct"))
     scored = [_sample(each) for each in sighted]
+    truths = [each.truth(train) for each in scored]
     allowed = [_allow(guess, view, len(each.rows)) for guess, view, each in zip(guesses, views, sighted, strict=True)]
     matches = [
-        match(guess, train.x[each.rows], train.y[each.rows], prior, limit=limit)
-        for (guess, limit), each in zip(allowed, scored, strict=True)
+        match(guess, each.x, each.y, prior, limit=limit) for (guess, limit), each in zip(allowed, truths, strict=True)
     ]
     sizes = [len(each.rows) for each in scored]
     arrays = {
         "original": np.concatenate([matched.original for matched in matches]),
         "recovered": np.concatenate([matched.recovered for matched in matches]),
-        "label": np.concatenate([train.y[each.rows].numpy() for each in scored]),
+        "label": np.concatenate([each.y.numpy() for each in truths]),
         "client": np.concatenate([each.owners for each in scored]),
         "round": np.repeat([each.seen.round for each in scored], sizes),
         **{metric: np.concatenate([matched.scores[metric] for matched in matches]) for metric in matches[0].scores},
@@ -88,7 +95,7 @@ def _sample(sighting: Sighting) -> Sighting:
     place = np.cumsum(np.diff(sighting.owners, prepend=sighting.owners[0]) != 0)
     shuffle = Key.from_seed(0).child("scored records").generator().permutation(len(place))
     kept = np.sort(np.lexsort((shuffle, place))[:_MOST_SCORED])
-    return Sighting(sighting.seen, sighting.rows[kept], sighting.owners[kept])
+    return replace(sighting, rows=sighting.rows[kept], owners=sighting.owners[kept])
 
 
 def _allow(guess: Reconstruction, view: SeenUpdate, drawn: int) -> tuple[Reconstruction, int]:

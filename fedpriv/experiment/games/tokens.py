@@ -23,7 +23,7 @@ def _(choice: TokenReader, name: str, stage: Stage, secret: Key, own: Key) -> Ga
         if not sighted:  # its victims dropped out
             return {}
         embedding = embedding_of(prior)
-        used = np.stack([np.isin(tokens, stage.train.x[each.rows]) for each in sighted])
+        used = np.stack([np.isin(tokens, each.truth(stage.train).x) for each in sighted])
         guess = np.stack([odds_of_use(each.seen, prior, embedding).numpy(force=True) > 0 for each in sighted])
         blind = np.stack([usual_odds(prior, each.seen.recipe.records).numpy(force=True) > 0 for each in sighted])
         origins = {"round": [each.seen.round for each in sighted], "client": [each.seen.clients[0] for each in sighted]}
