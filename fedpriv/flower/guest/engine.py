@@ -19,6 +19,10 @@ from fedpriv.flower.guest.tap import Tap
 States = defaultdict[int, RecordDict]
 
 
+class TurnError(RunError):
+    """The app failed in a client's turn."""
+
+
 class AppEngine:
     """Of a reply, only the change in the trainable parameters goes on. Buffers are sent as the model began.
 
@@ -69,7 +73,7 @@ class AppEngine:
                 answer = self._survey.caller.train(sent, round, client, state, group.key.child("app"))
             update = update_of(self._layout, sent, answer.arrays)
         except AppError as error:
-            raise RunError(f"Round {round}: the app of client {client} {error}") from error
+            raise TurnError(f"Round {round}: the app of client {client} {error}") from error
         if is_own and tap.batches and self.is_watched(round, client):
             self._check_recipe(tap, round, client)
             self._fed[round, client] = tap.records()
