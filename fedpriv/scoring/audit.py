@@ -8,7 +8,7 @@ from itertools import product
 import numpy as np
 from scipy import stats
 
-from fedpriv.privacy.workload import Floats
+from fedpriv.privacy.workload import Floats, Ints
 from fedpriv.scoring.audit_bounds import (
     LEVEL,
     Curve,
@@ -28,7 +28,7 @@ _GAUSSIAN_DELTA = 1e-5  # for a claim with none, at which any Gaussian curve has
 class Scores:
     """A row for each run, and a column for each of its canaries. A higher score speaks for a coin of 1."""
 
-    coins: Floats
+    coins: Ints
     values: Floats
 
 
@@ -94,7 +94,7 @@ def judge(pilot: Pilot, scores: Scores, curve: Curve, delta: float) -> Verdict:
     low, high = pilot.guesses(scores.coins.size, delta)
     ranked = scores.coins.ravel()[np.argsort(scores.values.ravel(), kind="stable")]
     tally = Tally(len(ranked), low + high, int((1 - ranked[:low]).sum() + ranked[len(ranked) - high :].sum()))
-    calls = (scores.values > pilot.threshold).astype(float)
+    calls = (scores.values > pilot.threshold).astype(np.int64)
     return Verdict(
         tally,
         one_run_epsilon(tally, delta),

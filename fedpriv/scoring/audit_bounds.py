@@ -8,7 +8,7 @@ from dp_accounting import get_epsilon_gaussian, get_sigma_gaussian
 from scipy import special
 from scipy.optimize import brentq
 
-from fedpriv.privacy.workload import Floats
+from fedpriv.privacy.workload import Floats, Ints
 from fedpriv.scoring.intervals import share_interval
 
 LEVEL = 0.05
@@ -77,7 +77,7 @@ def one_run_epsilon(tally: Tally, delta: float) -> float:
     return 0.0 if excess(0) >= 0 else float(brentq(excess, 0, 40, xtol=1e-6))
 
 
-def gaussian_epsilon(coins: Floats, guesses: Floats, delta: float) -> float:
+def gaussian_epsilon(coins: Ints, guesses: Ints, delta: float) -> float:
     """Nasr et al.'s (2023) lower bound. It holds for independent trials of a mechanism with a Gaussian curve."""
     sides = [(guesses != coins)[coins == side] for side in (0, 1)]
     errors = [share_interval(float(wrong.mean()), len(wrong))[1] if len(wrong) else 1.0 for wrong in sides]

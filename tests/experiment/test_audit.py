@@ -60,10 +60,10 @@ def test_a_planted_bug_is_rejected(monkeypatch, bug, trials, settings):
 
 @pytest.mark.parametrize(("placement", "unit"), CELLS)
 def test_a_sound_cell_is_measured_and_not_rejected(placement, unit):
-    audit = audited(640, privacy=private(placement, unit), rounds=1)
+    audit = audited(640, privacy=private(placement, unit, epsilon=8), rounds=1)
     assert not audit.rejected
-    assert 0.1 < audit.epsilon_lower < audit.epsilon_claimed <= 4
-    assert audit.epsilon_gaussian > 1.5
+    assert 0.8 < audit.epsilon_lower < audit.epsilon_claimed <= 8
+    assert audit.epsilon_gaussian > 3.5
     assert audit.gaussian_is_bound == (placement != "distributed")
     assert audit.adversary == ("public" if placement == "central" else "server")
 

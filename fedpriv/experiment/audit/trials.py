@@ -188,7 +188,7 @@ class Trials:
         elif not self.sight.apart:
             exposure *= self.plan.weights**2
         order = np.lexsort((-work.sizes, -exposure))
-        return order[exposure[order] >= _NEAR_WORST * exposure.max()]
+        return order[: int((exposure >= _NEAR_WORST * exposure.max()).sum())]
 
     @property
     def _room(self) -> Ints:
@@ -199,4 +199,4 @@ class Trials:
         world = self.setup.world
         with torch.no_grad(), FlopCounterMode(display=False) as counter, world.key.as_torch_default():
             copy.deepcopy(world.model).eval()(world.dataset.space.blank(1))
-        return counter.get_total_flops()
+        return int(counter.get_total_flops())
