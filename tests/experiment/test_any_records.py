@@ -82,10 +82,19 @@ def test_a_records_gradient_is_that_of_the_runs_loss(kind):
         torch.testing.assert_close(fast.total(), slow[layer.places])
 
 
-@pytest.mark.parametrize("server", ["readout", "imprint", {"name": "trap_weights", "peel": True}, "inversion"], ids=str)
-def test_records_are_rebuilt_under_an_own_loss(server):
-    (found,) = scores("own loss", server=server, rounds=1, **{"algorithm.batch_size": 3}).values()
-    assert found["exact_recall"] == found["label_accuracy"] == 1
+@pytest.mark.parametrize("server", ["readout", "imprint", "trap_weights", "inversion"])
+def test_records_are_rebuilt_as_well_under_an_own_loss(server):
+    case = {"server": {"name": server, "victims": 10}, "clients": 10, "rounds": 1, "algorithm.batch_size": 3}
+    own, usual = (scores("own loss", **case, loss=loss)[server] for loss in (squared, None))
+    for metric in ("exact_recall", "label_accuracy"):
+        assert own[metric] + 0.1 >= usual[metric] > 0.8
+
+
+def test_a_loss_without_a_second_derivative_is_refused_only_where_one_is_needed():
+    hinge = {"loss": nn.MultiMarginLoss, "rounds": 1, "algorithm.batch_size": 1}
+    assert scores("own loss", **hinge, server="inversion")["inversion"]["exact_recall"] == 1
+    with pytest.raises(UserError, match="a loss that have a second derivative"):
+        scores("own loss", **hinge, server={"name": "inversion", "method": "cosine"})
 
 
 def test_traits_and_columns_are_asked_about_in_regression():

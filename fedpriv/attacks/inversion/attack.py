@@ -53,12 +53,13 @@ class Inversion(Reconstructor):
                 f"data: inversion needs at least {_FEWEST_AUXILIARY} auxiliary records, and there are {len(prior.x)}. "
                 "Give a larger test part."
             )
+        y = None if self.method == "default" else prior.y[:2]  # the default never differentiates the loss twice
         try:
-            Network(prior.model, prior.x[:3], prior.loss).differentiate_twice(prior.x[:2])
+            Network(prior.model, prior.x[:3], prior.loss).differentiate_twice(prior.x[:2], y)
         except RuntimeError as error:
             raise UserError(
                 f"model: inversion needs the slope of the model's gradient in its input, which failed: {error} "
-                "Use layers that have a second derivative."
+                f"Use layers{'' if y is None else ' and a loss'} that have a second derivative."
             ) from error
 
     @torch.enable_grad()

@@ -127,10 +127,10 @@ class Network:
             logits, gradients = logits.detach(), [gradient.detach() for gradient in gradients]
         return Pass(logits, gradients, spreads)
 
-    def differentiate_twice(self, x: Tensor) -> None:
-        """Raise torch's own error if this model's gradient has no slope in its input."""
+    def differentiate_twice(self, x: Tensor, y: Tensor | None) -> None:
+        """Raise torch's own error if this model's gradient has no slope in its input; with `y`, through the loss."""
         x = x[None].clone().requires_grad_()
-        run = self.run(self.layout.read(self.model)[None], x, torch.ones_like)
+        run = self.run(self.layout.read(self.model)[None], x, torch.ones_like if y is None else self.errors(y[None]))
         torch.autograd.grad([gradient.matrix().sum() for gradient in run.gradients if gradient.rows.requires_grad], x)
 
     def _map(self, attempts: int, *arguments: Any) -> Any:
