@@ -51,6 +51,8 @@ def weaknesses(audit: Audit) -> list[str]:
         found.append(f"this model admits only canaries that reach {percent(audit.reach)} of the sensitivity")
     if max(audit.epsilon_lower, audit.epsilon_gaussian) < _WEAK_SHARE * (audit.epsilon_claimed or 0):
         found.append(f"{count(audit.trials, 'trial')} measured under half of the claim")
+    elif audit.epsilon_claimed is not None and audit.points and audit.points[0].true == 1:
+        found.append("canaries were told apart almost perfectly, but the trials are too few to refute so large an ε")
     return found
 
 
@@ -115,7 +117,7 @@ def _banners(found: Sequence[tuple[Arm, str, Audit]]) -> Iterator[Note]:
 def _findings(found: Sequence[tuple[Arm, str, Audit]]) -> Iterator[Note]:
     passed = [(arm, audit) for arm, _, audit in found if audit.epsilon_claimed is not None and not audit.rejected]
     if some := [arm for arm, audit in passed if weaknesses(audit)]:
-        text = "It measured far less than the claim, so it could miss a serious fault. More audit.trials may help."
+        text = "It could have missed a serious fault: the audit's table says why. More audit.trials may help."
         yield Note("The audit is weak.", text, names(some), "caution")
     if some := [arm for arm, audit in passed if not weaknesses(audit)]:
         text = "The canaries showed no more than the claim allows. That is evidence, and no proof."

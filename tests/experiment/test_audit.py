@@ -156,4 +156,6 @@ def test_a_rejection_leads_the_report_and_sets_the_exit_status(tmp_path, capsys,
     assert main(["audit", *settings, f"audit.claim={claim}", "audit.trials=80", f"out={tmp_path}"]) == status
     assert json.loads((tmp_path / "summary.json").read_text())["audit"]["epsilon_lower"] > 2
     header = (tmp_path / "report.html").read_text().partition("</header>")[0]
-    assert ("The audit rejects" in header) == ("THE AUDIT REJECTS" in capsys.readouterr().out) == (status == 3)
+    printed = capsys.readouterr().out
+    assert ("The audit rejects" in header) == ("THE AUDIT REJECTS" in printed) == (status == 3)
+    assert ("the audit is weak" in printed) == (status == 0)  # there is no noise, so passing must not look like safety
