@@ -4,6 +4,7 @@ import math
 import time
 from bisect import bisect_right
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,6 +15,7 @@ from fedpriv.errors import UserError
 from fedpriv.experiment.audit.settings import Canaries
 from fedpriv.experiment.audit.trials import Seats, Trials
 from fedpriv.experiment.setup import Setup
+from fedpriv.flower.guest import TurnError
 from fedpriv.results.audit import Adversary, Audit, Point
 from fedpriv.rng import Key
 from fedpriv.scoring.audit import Pilot, Scores, judge, true_rate
@@ -111,9 +113,10 @@ class Auditor:
 
         best = piloted(first, 1)
         for seats in others:
-            if main_runs(seats) * len(seats) >= 2 * _FEWEST_TRIALS and piloted(seats, 1).pilot.beats(best.pilot):
-                again = piloted(seats, 2)  # a small pilot can win by luck
-                best = again if again.pilot.beats(best.pilot) else best
+            with suppress(TurnError):  # a user's app may fail on a probe, as Flower's clip does on an update of zero
+                if main_runs(seats) * len(seats) >= 2 * _FEWEST_TRIALS and piloted(seats, 1).pilot.beats(best.pilot):
+                    again = piloted(seats, 2)  # a small pilot can win by luck
+                    best = again if again.pilot.beats(best.pilot) else best
         return best, main_runs(best.seats)
 
     def _pilot(self, seats: Seats, runs: int, key: Key) -> _Piloted:

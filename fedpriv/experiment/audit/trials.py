@@ -16,7 +16,7 @@ from fedpriv.attacks.canary_filter import Readings
 from fedpriv.behaviors import HonestClient
 from fedpriv.behaviors.canaries import Listener, Sight
 from fedpriv.data import Holdings, Records
-from fedpriv.experiment import aggregating, guest
+from fedpriv.experiment import aggregating
 from fedpriv.experiment.setup import Setup
 from fedpriv.federation.model import GlobalModel
 from fedpriv.flower import Nodes, client_app, run_in_process, server_app
@@ -90,8 +90,7 @@ class Trials:
             key=key,
         )
         first, *others = workshop.probes(min(most, int(self._room.max() if self.sight.apart else self._room.sum())))
-        can_blink = self.sight.times > 1 and not guest.is_hosting(world.config)  # Flower's clip fails on a zero update
-        blinking = [replace(first, name=f"blinking {first.name}", blinks=True)] * can_blink
+        blinking = [replace(first, name=f"blinking {first.name}", blinks=True)] * (self.sight.times > 1)
         return [first, *blinking, *others]
 
     def seats(self, probe: Probe) -> Seats:
