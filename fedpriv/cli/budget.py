@@ -40,6 +40,8 @@ def _rows(budget: Budget) -> dict[str, str]:
         stated, curve = epsilon_text(budget.advantage.from_epsilon), epsilon_text(budget.advantage.from_curve)
         sharper = f", {curve} by the whole trade-off curve" if curve != stated else ""
         rows["membership"] = f"TPR - FPR is at most {stated} by epsilon and delta{sharper}"
+    if budget.is_nominal:
+        rows["nominal"] = "these figures assume that all follow the protocol; with this server or threat, run to see"
     if budget.depends_on_seed:
         rows["note"] = "clients' sizes are drawn at random: this holds for a run with the same seed"
     return rows

@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 from scipy.optimize import minimize_scalar
 
+from fedpriv.behaviors import HonestServer
 from fedpriv.errors import UserError
 from fedpriv.experiment.scenario import read_scenario
 from fedpriv.experiment.shelf import Shelf
 from fedpriv.experiment.world import World, public_sizes
+from fedpriv.federation.threat import Threat
 from fedpriv.privacy.accounting import Claim
 from fedpriv.privacy.composition import compositions
 from fedpriv.privacy.guarantee import Guarantee
@@ -33,6 +35,7 @@ class Budget:
     clients: int
     cohort: int
     depends_on_seed: bool  # through the clients' sizes
+    is_nominal: bool  # a party on whom the guarantee rests may deviate, and only a run shows what then holds
     compositions: dict[str, float]  # epsilon by those of naive, advanced, renyi and pld that apply
     advantage: Advantage | None  # None without a guarantee
 
@@ -54,6 +57,7 @@ def _budget(world: World) -> Budget:
     guarantee, exposures = plan.guarantee(ledger), plan.sampler.exposures(ledger)
     claim = None if guarantee.epsilon is None else plan.claim
     redrawn = World(replace(world.config, federation_seed=world.key.seed()), world.dataset)
+    deviates = (world.config.server, world.config.threat) != (HonestServer(), Threat())
     return Budget(
         privacy=guarantee,
         rounds=work.rounds,
@@ -61,6 +65,7 @@ def _budget(world: World) -> Budget:
         clients=work.clients,
         cohort=work.cohort,
         depends_on_seed=not np.array_equal(np.sort(work.sizes), np.sort(public_sizes(redrawn))),
+        is_nominal=guarantee.placement != "local" and deviates,
         compositions={} if claim is None else compositions(claim, exposures),
         advantage=None if claim is None else _advantage(claim, exposures),
     )

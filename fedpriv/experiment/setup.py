@@ -55,7 +55,8 @@ def set_up(world: World) -> Setup:
         games[role] = world.pose(role, getattr(config, role), stage)
         stage = games[role].stage
 
-    cohorts = partial(plan.sampler.cohorts, (key if plan.sampler.is_secret else world.shared_key).child("cohorts"))
+    sampling_key = plan.noise_key(key) if plan.sampler.is_secret else world.shared_key
+    cohorts = partial(plan.sampler.cohorts, sampling_key.child("cohorts"))
     prior = _prior(stage, needed=config.server != HonestServer())
     briefing = Briefing(
         prior, world.own_key("server"), work.clients, work.rounds, cohorts, terms.recipe, terms.secure, terms.crowd

@@ -20,7 +20,7 @@ from fedpriv.privacy import NoPrivacy
 from fedpriv.privacy.workload import Ints
 from fedpriv.rng import Key
 
-_MECHANISM = ("features", "model", "algorithm", "privacy", "defense")
+_MECHANISM = ("features", "partition", "personal", "model", "algorithm", "privacy", "defense")
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,7 +96,8 @@ class World:
         aggregating.check_plan(config, plan)
         refusals.check_defense(config, plan)
         keys = (*_MECHANISM, *(key for key in ("loss", "aggregator") if getattr(config, key) is not None))
-        plan = replace(plan, salt=repr([choices.describe(key, getattr(config, key)) for key in keys]))
+        mechanism = [choices.describe(key, getattr(config, key)) for key in keys]
+        plan = replace(plan, salt=repr([*mechanism, config.batch_norm, config.federation_seed]))
         plan, masks = plan.for_secure_sums() if config.secure else plan, config.secure_aggregation == "protocol"
         return Terms(plan, config.secure, config.defense, masks, config.bind_masks, config.threat)
 

@@ -36,5 +36,9 @@ class AdaptiveClip:
 
 
 def votes_of(norms: Tensor, clip: float) -> float:
-    """A half for each norm within the clip, less a half for each other one. So an absent client moves it by a half."""
-    return int((norms <= clip).sum()) - len(norms) / 2
+    """A half for each norm within the clip, less a half for each other one.
+
+    An update of zero abstains, so that zeroing a client out moves the sum by a half, just as removing it does.
+    """
+    cast = norms[norms != 0]
+    return int((cast <= clip).sum()) - len(cast) / 2

@@ -45,7 +45,10 @@ class Plan:
     salt: str = ""  # the run's other settings; see `noise_key`
 
     def noise_key(self, key: Key) -> Key:
-        """Runs that share a seed but not a mechanism get unrelated noise, or their difference would have none."""
+        """Runs that share a seed but not a mechanism get unrelated noise, or their difference would have none.
+
+        Secret samples take it too: with the same ones, the runs' epsilons would not add up.
+        """
         return key.child(self._mechanism)
 
     @cached_property
@@ -102,7 +105,8 @@ class Plan:
         size, batch, steps = self.work.sizes.item(client), self.work.batches.item(client), self.work.steps.item(client)
         if self.rule.record_clip is None:
             return Group(shuffled_batches(rows, size, batch, steps, key), key, turn=turn)
-        return Group(poisson_batches(rows, batch / size, steps, key), self.noise_key(key), batch, turn)
+        key = self.noise_key(key)
+        return Group(poisson_batches(rows, batch / size, steps, key), key, batch, turn)
 
     def stretch(self, clip: float | None) -> float:
         """The factor that takes an update within this adapted clip to one within `update_clip`."""

@@ -78,3 +78,12 @@ def test_the_sparse_vector_adds_up_and_has_the_advantage_of_randomized_response(
     found = budget_of(algorithm="dssgd", privacy={"name": "sparse_vector", "epsilon": 1})
     assert found.compositions == pytest.approx({"naive": 1})
     assert found.advantage.from_curve == found.advantage.from_epsilon == pytest.approx(math.tanh(0.5))
+
+
+def test_figures_that_a_threat_may_break_are_called_nominal():
+    def is_nominal(**settings):
+        return fedpriv.budget(clients=12, rounds=3, **settings)["run"].is_nominal
+
+    assert is_nominal(privacy="distributed", **{"threat.colluders": 0.75})
+    assert not is_nominal(privacy="distributed")
+    assert not is_nominal(privacy="local", server="imprint")

@@ -110,3 +110,8 @@ def test_regression_other_losses_and_a_frozen_bias_are_refused():
     model[1].bias.requires_grad_(False)
     with pytest.raises(UserError, match="model: "):
         OutputPerturbation().engine(model, numbers.x, standard_loss)
+
+
+def test_the_objectives_noise_grows_with_the_clip():
+    privacy = {"name": "local", "unit": "instance", "noise_multiplier": 3, "clip": 0.25}
+    assert prepared(algorithm="objective_perturbation", model="linear", privacy=privacy).node.plan.rule.noise == 0.75

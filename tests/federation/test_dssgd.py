@@ -172,7 +172,8 @@ def test_under_dp_the_counters_follow_from_what_was_released(placement, unit):
         dataset = Blobs().load()
         dataset = replace(dataset, train=replace(dataset.train, x=dataset.train.x * factor))
         privacy = {"name": placement, "unit": unit, "noise_multiplier": 1e6, "clip": 1e-7}
-        play(prepared(dataset, privacy=privacy, algorithm=dssgd(download=0.3, **WAVES)), listening(orders := []))
+        setup = prepared(dataset, privacy=privacy, algorithm=dssgd(download=0.3, **WAVES), server=Spy())
+        play(setup, listening(orders := []))
         return torch.stack([order.assignments[0].coordinates for order in orders])
 
     assert torch.equal(downloads(1), downloads(-3))

@@ -24,7 +24,8 @@ def test_the_clip_converges_to_the_quantile_from_either_side(first, quantile):
 @pytest.mark.parametrize(("cohort", "multiplier"), [(1000, 1.0), (10, 1.0), (3, 40.0)])
 def test_the_count_and_the_sum_together_are_the_gaussian_that_is_accounted(cohort, multiplier):
     adaptive = AdaptiveClip(0.5, 0.2, cohort, multiplier)
-    most = max(abs(votes_of(torch.tensor([norm]), 1.0)) for norm in (0.0, 1.0, 2.0, float("nan")))
+    absent, zeroed, *real = (votes_of(torch.tensor(norms), 1.0) for norms in ([], [0.0], [1.0], [2.0], [np.nan]))
+    most = max(abs(vote - neighbor) for vote in real for neighbor in (absent, zeroed))
     assert (most / adaptive.count_std) ** 2 + adaptive.update_multiplier**-2 == pytest.approx(multiplier**-2)
     assert adaptive.update_multiplier < 1.06 * multiplier
 
@@ -33,6 +34,13 @@ def test_the_count_gets_its_noise():
     adaptive = AdaptiveClip(0.5, 0.2, 100, 1.0)
     steps = np.log([adaptive.next(1.0, 0, Key.from_seed(seed)) for seed in range(4000)])
     assert steps.std() == pytest.approx(0.2 * adaptive.count_std / 100, rel=0.04)
+
+
+def test_each_wave_of_each_round_has_its_own_noise_on_the_count():
+    privacy = {"name": "central", "noise_multiplier": 1, "clip": 1e-6, "clip_quantile": 0.5, "clip_rate": 0.01}
+    setup, clips = prepared(privacy=privacy, algorithm="dssgd"), []
+    play(setup, lambda exchange: lambda order: clips.append(order.clip) or exchange(order))
+    assert len(set(np.diff(np.log(clips)).round(8))) == 35  # though every vote is the same
 
 
 def test_a_round_clips_and_noises_at_its_own_clip():

@@ -14,7 +14,7 @@ from fedpriv import UserError
 from fedpriv.data import Holdings, Records
 from fedpriv.federation.messages import Assignment, Order
 
-WIDE = {"data": Blobs(features=100), "model": {"name": "mlp", "hidden": [300]}, "rounds": 1}
+WIDE = {"data": Blobs(features=100), "model": {"name": "mlp", "hidden": [300]}, "rounds": 1, "seed": 1}
 CLIP, MULTIPLIER, CLIENTS, SIZE = 0.7, 3.0, 12, 10
 
 
@@ -91,6 +91,21 @@ def test_one_seed_gives_other_noise_to_another_mechanism(placement, unit, algori
         for z, lr in [(30, 0.01), (60, 0.01), (30, 0.02)]
     )
     assert all(correlation(first, other) < 0.03 for other in others)
+
+
+@pytest.mark.parametrize(
+    "other", [{"federation_seed": 1}, {"personal.hold_back": 0.2}, {"partition": "shards"}, {"algorithm.lr": 0.2}]
+)
+def test_one_seed_gives_other_noise_and_secret_samples_to_any_other_training(other):
+    def secrets(**settings):
+        users = prepared(privacy=cell("central", "user"), cohort=6, **settings)
+        records = prepared(privacy=cell("central", "instance"), **{"algorithm.batch_size": 3}, **settings)
+        rows = np.arange(8)
+        batches = [records.node.plan.group(0, rows, records.node.key.child("turn", n)).batches[0] for n in range(5)]
+        cohorts = islice(users.briefing.cohorts(), 5)
+        return users.node.plan.noise_key(users.node.key), [*map(list, cohorts)], [*map(list, batches)]
+
+    assert all(first != second for first, second in zip(secrets(), secrets(**other), strict=True))
 
 
 @pytest.mark.parametrize(("placement", "unit"), [each for each in CELLS if each[1] == "instance"])

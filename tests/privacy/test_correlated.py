@@ -26,6 +26,8 @@ def test_gboards_epsilons_follow_from_their_rho(rho, epsilon):
     toeplitz = Toeplitz.fit(2000, 484, 3)
     event = CorrelatedEvent(toeplitz.sensitivity(3) / math.sqrt(2 * rho), toeplitz)
     assert event.epsilon(Spend(1.0, 3), 1e-10, False) == pytest.approx(epsilon, abs=1e-4)
+    doubled = CorrelatedEvent(2 * event.multiplier, toeplitz)
+    assert doubled.epsilon(Spend(1.0, 3), 1e-10, True) == pytest.approx(epsilon, abs=1e-4)
 
 
 @pytest.mark.parametrize(("rounds", "separation", "turns"), [(12, 3, 4), (13, 3, 2), (9, 1, 9), (7, 10, 1), (1, 1, 1)])

@@ -73,7 +73,7 @@ class ShadowTrainer:
         model = GlobalModel.start(self._layout, weights, config.algorithm, plan)
         aggregation = aggregating.aggregation_for(config, self._layout)
         terms, ledger = (
-            Terms(plan, aggregation is None or aggregation.on_mean, config.defense),
+            Terms(plan, config.secure, config.defense),
             Ledger.empty(plan.work.clients),
         )
         coordinator = Coordinator(terms, model, ledger, (), key.child("server"), aggregation)
