@@ -136,7 +136,7 @@ class Workshop:
 
         def lengths(weights: Tensor, x: Tensor) -> Tensor:
             updates = self._rehearse(weights, torch.cat([x, x]), self._labels(), Rule(self.rule.lr))
-            return updates.norm(dim=1).nan_to_num_(0, 0) / self._bound
+            return torch.nan_to_num(updates.norm(dim=1), 0, 0) / self._bound
 
         wanted = _EXCESS * max(1, float(lengths(draft(1)[0], self.space.blank(1)).max()))
         tried: dict[tuple[float, int], float] = {}
@@ -152,7 +152,7 @@ class Workshop:
 
         def clipped(side: int, kinds: Tensor) -> Tensor:
             updates = self._rehearse(weights, x[side, kinds], y[side, kinds], replace(self.rule, noise=0))
-            return (updates / updates.norm(dim=1, keepdim=True).clamp(min=self._bound)).nan_to_num_(0, 0, 0)
+            return torch.nan_to_num(updates / updates.norm(dim=1, keepdim=True).clamp(min=self._bound), 0, 0, 0)
 
         for kinds in torch.arange(x.shape[1]).split(max(1, _BLOCK_FLOATS // len(weights))):
             yield kinds, (clipped(1, kinds) - clipped(0, kinds)) / 2 if self.opposed else clipped(1, kinds)
