@@ -35,6 +35,7 @@ class Blobs:
 class Spy:
     """A server that watches everyone."""
 
+    passive = True
     seen: list = field(default_factory=list, init=False)
 
     def start(self, briefing):

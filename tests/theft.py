@@ -10,6 +10,7 @@ from fedpriv.attacks.guess import Reconstruction
 from fedpriv.behaviors.defenses import TopK
 from fedpriv.data import Mnist5k
 from fedpriv.engine import Group, Layout, Rule, engine_for
+from fedpriv.federation.defense import simulate
 from fedpriv.federation.views import Prior, SeenUpdate
 from fedpriv.rng import Key
 from fedpriv.scoring.reconstruction import match, summarize
@@ -71,7 +72,7 @@ class Theft:
         chunks = engine.train(sent, self.x, self.y, groups, Rule(recipe.lr, recipe.record_clip))
         updates = torch.cat([chunk.full() for chunk in chunks])
         if recipe.keep < 1:
-            updates = TopK(recipe.keep).apply(updates)
+            updates = simulate(TopK(recipe.keep), updates, KEY)
         if recipe.update_clip is not None:
             updates *= (recipe.update_clip / updates.norm(dim=1, keepdim=True)).clamp(max=1)
         update = updates.mean(0) + recipe.noise * KEY.child("noise").normal(len(sent))

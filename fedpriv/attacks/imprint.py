@@ -48,7 +48,8 @@ class Imprint(Reconstructor):
             return draft.weights
         head = Head.of(draft)
         clipped = recipe.record_clip is not None or recipe.update_clip is not None
-        blurred = recipe.steps > 1 or is_selective(recipe) or draft.anatomy.dropout or (clipped and recipe.noise > 0)
+        lossy = is_selective(recipe) or recipe.defended
+        blurred = recipe.steps > 1 or lossy or draft.anatomy.dropout or (clipped and recipe.noise > 0)
         if head is None or blurred:
             _set_snares(draft, head, recipe, key)
         else:
@@ -100,7 +101,7 @@ def _set_snares(draft: Draft, head: Head | None, recipe: Recipe, key: Key) -> No
     rates, thresholds[live:] = rates[:live], centres[live:] + _SHUT
 
     length, gain = _length(passage), 1e-5
-    if recipe.noise or is_selective(recipe):
+    if recipe.noise or is_selective(recipe) or recipe.defended:
         # Fill the clip with this layer's gradient, which then stands as high above the noise as it can.
         share = recipe.lr * recipe.steps / recipe.records**0.5  # of a record's gradient in the update's norm
         clip = recipe.record_clip or (recipe.update_clip or 1.0) / share

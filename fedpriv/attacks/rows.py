@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from fedpriv.attacks.adaptation import adapt
 from fedpriv.attacks.anatomy import Anatomy, loaded, watch
 from fedpriv.attacks.filling import filled
 from fedpriv.attacks.guess import Reconstruction, most_records
@@ -104,7 +105,8 @@ def read_each(
         # A passage holds what was fitted to the auxiliary records, so it is kept while the weights stay the same.
         if passage is None or not torch.equal(one.weights, seen[number - 1].weights):
             passage = Passage.of(loaded(prior.model, one.weights), prior)
-        rows = Rows.of(one, anatomy, passage, key.child("filling", number))
+        undone = adapt(one, prior, key.child("adaptation", number)).undone
+        rows = Rows.of(undone, anatomy, passage, key.child("filling", number))
         guesses.append(rows.reconstruction(read(rows, key.child("update", number))))
     return guesses
 

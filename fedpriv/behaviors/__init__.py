@@ -1,6 +1,6 @@
 """Honest and adversarial clients and servers."""
 
-from fedpriv.behaviors.defenses import TopK
+from fedpriv.behaviors.defenses import Quantize, TopK
 from fedpriv.behaviors.honest import HonestClient, HonestServer
 from fedpriv.behaviors.recorder import Record
 from fedpriv.behaviors.thieves import Imprint, Inversion, Readout, Thief, TrapWeights
@@ -11,6 +11,7 @@ __all__ = [
     "HonestServer",
     "Imprint",
     "Inversion",
+    "Quantize",
     "Readout",
     "Record",
     "Thief",

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from fedpriv.attacks.limits import noise_overall
 from fedpriv.federation.algorithms import Algorithm
-from fedpriv.federation.behavior import Defense
+from fedpriv.federation.defense import Defense
 from fedpriv.federation.terms import Terms
 from fedpriv.privacy.channel import GaussianChannel
 from fedpriv.privacy.correlated import BUFFERS, Toeplitz

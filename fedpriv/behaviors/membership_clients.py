@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,6 +13,7 @@ from fedpriv.attacks.tracing import Ascent, Background, Evidence, Network, Reach
 from fedpriv.behaviors.averaging import Averaging
 from fedpriv.errors import UserError
 from fedpriv.federation.behavior import Client, ClientBriefing, Turn
+from fedpriv.federation.defense import simulate
 from fedpriv.federation.views import Prior, Recipe
 from fedpriv.privacy.channel import clip_scales
 from fedpriv.privacy.selection import keep_largest
@@ -66,8 +68,8 @@ class BriefedClients:
                 f"can expect only {turns:.2g}. Raise rounds or cohort, or lower client.first_round."
             )
         in_step = briefing.cohort == briefing.clients and not averaging.takes_turns
-        players = 1 if isinstance(choice, GradientAscent) and not in_step else choice.count
-        chances = players * (last - choice.first_round + 1) * briefing.cohort / briefing.clients
+        players = briefing.players[:1] if isinstance(choice, GradientAscent) and not in_step else briefing.players
+        chances = len(players) * (last - choice.first_round + 1) * briefing.cohort / briefing.clients
         if chances < 1:
             raise UserError(
                 f"client.last_round: the attack can expect only {chances:.2g} turns in rounds {choice.first_round} "
@@ -79,7 +81,7 @@ class BriefedClients:
                 "algorithm.optimizer hides how much of it is there. Use sgd, or momentum with every client in every "
                 "step of the server, or client=passive_membership."
             )
-        honest = range(choice.count, briefing.clients)
+        honest = np.setdiff1d(np.arange(briefing.clients), briefing.players).tolist()
         return TracingClients(
             choice=choice,
             targets=self.targets,
@@ -99,7 +101,7 @@ class TracingClients:
 
     They cannot talk during training, and an ascent that a client cannot subtract drowns what it is looking for. So
     several that ascend do it in lockstep, from what all of them know. If they cannot count on each other to attend,
-    or are sent different models as under DSSGD, client 0 plays alone.
+    or are sent different models as under DSSGD, the first plays alone.
     """
 
     choice: PassiveMembership
@@ -110,10 +112,10 @@ class TracingClients:
     rounds: range
     holder: Recipe  # of a typical honest client
     share: float  # of such a client in a round's mean, counting the rounds that it misses
-    players: int
+    players: Ints
 
     def plays(self, clients: Ints) -> Ints:
-        return clients[clients < self.players]
+        return np.intersect1d(clients, self.players)
 
     def act(self, turn: Turn) -> Tensor | None:
         choice, memory, averaging = self.choice, turn.memory, self.averaging
@@ -123,11 +125,11 @@ class TracingClients:
             return None
         honest = turn.train(turn.weights)
         if averaging.defense is not None:
-            honest = averaging.defense.apply(honest[None])[0]
+            honest = simulate(averaging.defense, honest[None], turn.key.child("defense"))[0]
         if averaging.takes_turns:  # it selects and clips for itself, or it would not know what it had uploaded
             honest = _clipped(averaging.selected(honest, turn.key.child("selection")), holder.update_clip)
         known = torch.zeros_like(honest) if self._lockstep else honest
-        share = float(averaging.shares[: self.players].sum() if self._lockstep else averaging.shares[turn.client])
+        share = float(averaging.shares[self.players].sum() if self._lockstep else averaging.shares[turn.client])
         turns, ascents, sent = int(memory.get("turns", 0)), int(memory.get("ascents", 0)), honest
         # On its first turn it has nothing to aim by.
         if isinstance(choice, GradientAscent) and background is not None and (turns - 1) % choice.every == 0:
@@ -147,13 +149,13 @@ class TracingClients:
 
     @property
     def _lockstep(self) -> bool:
-        return isinstance(self.choice, GradientAscent) and self.players > 1
+        return isinstance(self.choice, GradientAscent) and len(self.players) > 1
 
     def _read(self, turn: Turn, holder: Recipe) -> Background:
         """Weigh what the others did since this client's last turn."""
         memory, averaging = turn.memory, self.averaging
         before, own, gap = memory.pop("weights"), memory.pop("own"), turn.round - int(memory["round"])
-        share, step = float(averaging.shares[0 if self._lockstep else turn.client]), before - turn.weights
+        share, step = float(averaging.shares[self.players[0] if self._lockstep else turn.client]), before - turn.weights
         in_turns = averaging.takes_turns
         if averaging.momentum and gap == 1 and not in_turns:
             step, memory["step"] = step - averaging.momentum * memory.get("step", 0), step

@@ -16,7 +16,8 @@ from fedpriv.behaviors.traits import Bools, Trait, versions
 from fedpriv.data import Iid, Natural, PartitionChoice, Records
 from fedpriv.engine import Engine, Group, engine_for
 from fedpriv.errors import UserError
-from fedpriv.federation.behavior import Briefing, Defense, Dispatch
+from fedpriv.federation.behavior import Briefing, Dispatch
+from fedpriv.federation.defense import Defense, simulate
 from fedpriv.federation.views import SeenUpdate
 from fedpriv.privacy.channel import clip_scales
 from fedpriv.privacy.plan import Plan
@@ -165,7 +166,11 @@ class Inquiry:
         clients, groups = zip(*self.stand_ins(key), strict=True)
         updates, blur = torch.empty(len(groups), len(seen.weights)), None
         for chunk in self._engine.train(seen.weights, prior.x, prior.y, groups, replace(plan.rule, noise=0.0)):
-            updates[chunk.groups] = chunk.full() if defense is None else defense.apply(chunk.full())
+            updates[chunk.groups] = (
+                chunk.full()
+                if defense is None
+                else simulate(defense, chunk.full(), key.child("defense", chunk.groups[0]))
+            )
         if plan.first_cut is not None:
             blur = _select(updates, plan.first_cut, 0.0, key)
         scales = clip_scales(updates.norm(dim=1), seen.recipe.update_clip)

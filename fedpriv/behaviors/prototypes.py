@@ -79,7 +79,7 @@ class _Forger:
     engine: Engine
 
     def plays(self, clients: Ints) -> Ints:
-        return clients[clients < self.choice.count]
+        return clients
 
     def act(self, turn: Turn) -> Tensor | None:
         choice, memory = self.choice, turn.memory

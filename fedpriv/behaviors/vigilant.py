@@ -21,17 +21,16 @@ class Vigilant:
     count: Count | None = None
 
     def start(self, briefing: ClientBriefing) -> Client:
-        return _Inspector(briefing.prior.model, self.count or briefing.clients)
+        return _Inspector(briefing.prior.model)
 
 
 @dataclass
 class _Inspector:
     model: nn.Module
-    count: int
     last: tuple[Tensor, bool] | None = None  # a cohort shares its weights, so one look serves it all
 
     def plays(self, clients: Ints) -> Ints:
-        return clients[clients < self.count]
+        return clients
 
     def act(self, turn: Turn) -> Tensor | None:
         if self.last is None or self.last[0] is not turn.weights:

@@ -23,13 +23,15 @@ def _rows(budget: Budget) -> dict[str, str]:
         "placement": f"{privacy.placement} DP at {privacy.unit} level ({privacy.relation})",
         "epsilon": epsilon_text(privacy.epsilon),
         "delta": f"{privacy.delta:.3g}",
-        "noise_multiplier": f"{privacy.noise_multiplier:.5g}",
+        **({} if privacy.noise_multiplier is None else {"noise_multiplier": f"{privacy.noise_multiplier:.5g}"}),
         **{f"against {adversary}": epsilon_text(epsilon) for adversary, epsilon in vars(privacy.against).items()},
         "replace-one": epsilon_text(privacy.replace_one_epsilon),
         "federation": f"{budget.cohort} of {budget.clients} clients for {budget.rounds} rounds"
         + (", when the budget stops it" if budget.stopped_by_budget else ""),
         "worst-off unit": f"{releases} at sampling rate {privacy.sampling_rate:.4g}",
     }
+    if privacy.vouched_by:
+        rows["rests on"] = f"the word of the author of {privacy.vouched_by}"
     if privacy.per_parameter_epsilon is not None:
         rows["per parameter"] = f"{epsilon_text(privacy.per_parameter_epsilon)} a value and turn, which bounds nothing"
     if budget.compositions:

@@ -19,7 +19,7 @@ from fedpriv.experiment.resumption import resume
 from fedpriv.results import Result
 from fedpriv.results.folder import JOBS
 
-_REJECTED = 3
+_REJECTED = 3  # a claim by the audit, or an expectation by the run
 
 
 def dispatch(options: Namespace, arguments: Sequence[str]) -> int:
@@ -30,8 +30,7 @@ def dispatch(options: Namespace, arguments: Sequence[str]) -> int:
         show_budgets(budget(**settings))
         return 0
     if options.command == "attack":
-        _shown(partial(attack, options.folder), parse(arguments))
-        return 0
+        return _REJECTED * bool(_shown(partial(attack, options.folder), parse(arguments)).unmet)
     start, results = audit if options.command == "audit" else run, []
     if options.command == "resume" and (Path(options.folder).expanduser() / JOBS).exists():
         resume_sweep(options.folder, parse(arguments), lambda call, settings: results.append(_shown(call, settings)))
@@ -44,7 +43,8 @@ def dispatch(options: Namespace, arguments: Sequence[str]) -> int:
     else:
         results.append(_shown(start, parse(arguments)))
     audits = (each.summary.audit for result in results for each in result.runs)
-    return _REJECTED * any(found is not None and found.rejected for found in audits)
+    is_rejected = any(found is not None and found.rejected for found in audits)
+    return _REJECTED * (is_rejected or any(result.unmet for result in results))
 
 
 def _shown(start: Callable[..., Result], settings: dict[str, Any]) -> Result:

@@ -12,7 +12,7 @@ from rich.table import Table
 from fedpriv.cli import audit
 from fedpriv.experiment.progress import Progress
 from fedpriv.privacy.guarantee import Guarantee, epsilon_text
-from fedpriv.report import fairness
+from fedpriv.report import expectations, fairness
 from fedpriv.report.arms import Arm, arms_of, quality_title
 from fedpriv.report.kinds import attacks_on
 from fedpriv.report.measures import ACCURACY, R2
@@ -66,7 +66,7 @@ def show_result(result: Result) -> None:
         table.add_row(arm.name, _quality(arm), *against)
     notes = [f"{arm.name}: {note}" for arm in arms for note in _notes(arm.summaries, arm.privacy, len(arms) == 1)]
     notes += [f"{note.lead} {note.text}" for note in fairness.findings(arms)]
-    _print(table, "", *_attacks(arms), *_audits(arms), *notes, f"Report: {result.report}")
+    _print(table, "", *_attacks(arms), *_audits(arms), *notes, *_expectations(arms), f"Report: {result.report}")
 
 
 def _quality(arm: Arm) -> str:
@@ -91,16 +91,23 @@ def _audits(arms: Sequence[Arm]) -> list[Table | str]:
     return [table, "", *audit.notes(arms)] if table.rows else []
 
 
+def _expectations(arms: Sequence[Arm]) -> list[Table | str]:
+    table, rows = _table(*map(str.lower, expectations.HEADER)), expectations.rows(arms)
+    for row in rows:
+        table.add_row(*row)
+    return ["", table, "", expectations.conclusion(rows)] if rows else []
+
+
 def _table(*header: str) -> Table:
     return Table(*header, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
 
 
 def _notes(summaries: list[Summary], privacy: Guarantee, in_full: bool) -> Iterator[str]:
     if in_full and privacy.placement != "none":
-        yield (
-            f"{privacy.placement} DP at {privacy.unit} level ({privacy.relation}), delta {privacy.delta:.3g}, "
-            f"noise multiplier {privacy.noise_multiplier:.4g}."
-        )
+        noise = "" if privacy.noise_multiplier is None else f", noise multiplier {privacy.noise_multiplier:.4g}"
+        yield f"{privacy.placement} DP at {privacy.unit} level ({privacy.relation}), delta {privacy.delta:.3g}{noise}."
+    if privacy.vouched_by:
+        yield f"ε rests on the word of the author of {privacy.vouched_by}. `fedpriv audit` tests it."
     if nominal := max(summary.privacy.nominal_epsilon or 0 for summary in summaries):
         yield f"the nominal ε of {epsilon_text(nominal)} does not hold, since the run's own parties broke its trust."
     if summaries[0].stopped_by_budget:

@@ -11,18 +11,26 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from fedpriv.errors import UserError
 from fedpriv.experiment import catalog, own
+from fedpriv.foreign import blaming, is_own
 from fedpriv.models.supplied import Supplied
 from fedpriv.yamlfile import read_yaml
 
 Factory = Callable[..., Any]
 
+_MADE_BY = "_fedpriv_made_by"
+
 
 def locate(group: str, target: object) -> Factory:
     try:
         found: Factory = get_object(str(target))
-    except (ImportError, ValueError) as error:
+    except Exception as error:  # importing runs the user's module, which may fail in any way
         cause = error.__cause__ or error
-        raise UserError(f"{group}._target_: cannot import {target} ({cause}). Give `module.Class`.") from error
+        raise UserError(
+            f"{group}._target_: cannot import {target} ({type(cause).__name__}: {cause}). Give `module.Class`, "
+            "with the module installed, in the current folder, or beside the scenario file."
+        ) from error
+    if not callable(found):
+        raise UserError(f"{group}._target_: {target} is a {type(found).__name__}. Give `module.Class`.")
     return found
 
 
@@ -45,7 +53,12 @@ def keys_of(factory: Factory | None) -> dict[str, Any]:
         return {}
     declares = factory.__init__ if inspect.isclass(factory) and not dataclasses.is_dataclass(factory) else factory
     hints = get_type_hints(declares, include_extras=True)
-    return {name: hints.get(name, Any) for name in inspect.signature(factory).parameters}
+    return {name: hints.get(name, Any) for name in _parameters(factory)}
+
+
+def _parameters(factory: Factory) -> dict[str, inspect.Parameter]:
+    named = inspect.signature(factory).parameters.items()
+    return {name: each for name, each in named if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)}
 
 
 def checked(key: str, annotation: Any, value: Any) -> Any:
@@ -69,11 +82,18 @@ def _adapter(annotation: Any) -> TypeAdapter[Any]:
 def build(group: str, factory: Factory | None, settings: Mapping[str, Any]) -> Any:
     if factory is None:
         return None
-    for name, parameter in inspect.signature(factory).parameters.items():
+    for name, parameter in _parameters(factory).items():
         if parameter.default is parameter.empty and name not in settings:
             raise UserError(f"{group}.{name}: this choice needs it. Add {group}.{name}=...")
     types = keys_of(factory)
-    return factory(**{name: checked(f"{group}.{name}", types[name], value) for name, value in settings.items()})
+    values = {name: checked(f"{group}.{name}", types[name], value) for name, value in settings.items()}
+    with blaming(group, factory, UserError):
+        made = factory(**values)
+    if not dataclasses.is_dataclass(made) and hasattr(made, "__dict__"):  # nothing else would tell how it was made
+        object.__setattr__(
+            made, _MADE_BY, {"_target_": f"{factory.__module__}.{factory.__qualname__}", **_plain(values)}
+        )
+    return made
 
 
 def settings_of(choice: object) -> dict[str, Any]:
@@ -89,7 +109,11 @@ def describe(group: str, choice: object) -> dict[str, Any]:
     settings = {name: _plain(value) for name, value in settings_of(choice).items()}
     if group not in catalog.GROUPS:
         return settings
+    if made_by := getattr(choice, _MADE_BY, None):
+        return dict(made_by)
     name, kind = name_of(group, choice), type(choice)
+    if not name and not dataclasses.is_dataclass(choice) and is_own(choice) and _parameters(kind):
+        return {own.IN_PYTHON: kind.__name__}  # its class alone would rebuild it with other settings
     return ({"name": name} if name else {"_target_": f"{kind.__module__}.{kind.__qualname__}"}) | settings
 
 

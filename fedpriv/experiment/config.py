@@ -1,17 +1,20 @@
 """Every key of a run, with its default."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_type_hints
 
 from pydantic import Field
 
 from fedpriv.behaviors import HonestClient, HonestServer, Record
 from fedpriv.data import DataChoice, Dataset, Iid, Mnist5k, PartitionChoice
 from fedpriv.experiment.audit.settings import Canaries
+from fedpriv.experiment.parties import Party
 from fedpriv.experiment.personal import Personal
 from fedpriv.features import FeatureChoice, NoFeatures
 from fedpriv.federation.algorithms import Algorithm, FedSgd
-from fedpriv.federation.behavior import ClientChoice, Defense, Observer, ServerChoice
+from fedpriv.federation.behavior import ClientChoice, Observer, ServerChoice
+from fedpriv.federation.defense import Defense
 from fedpriv.federation.threat import Threat
 from fedpriv.flower.strategies import Aggregator
 from fedpriv.models import BatchNormPolicy, CustomLoss, Mlp, ModelChoice
@@ -42,6 +45,9 @@ class Config:
     server: ServerChoice = field(default_factory=HonestServer)
     client: ClientChoice = field(default_factory=HonestClient)
     observer: Observer | None = None
+    parties: Mapping[str, Party] = field(default_factory=dict)  # beside those three
+    expect: Mapping[str, float] = field(default_factory=dict)  # by keys of the form METRIC.BOUND
+    import_from: str | None = None  # a folder with the modules that `_target_` names; by default the scenario's
     audit: Canaries | None = None
     record: Record = field(default_factory=Record)
     personal: Personal = field(default_factory=Personal)
@@ -62,3 +68,6 @@ class Config:
     def secure(self) -> bool:
         """Whether the server sees only sums."""
         return self.secure_aggregation in ("ideal", "protocol") or isinstance(self.privacy, Distributed)
+
+
+KEYS = {key: kind for key, kind in get_type_hints(Config, include_extras=True).items() if key != "partition_is_chosen"}

@@ -141,7 +141,7 @@ def _begin(folder: Folder, job: Job, about: dict[str, str]) -> None:
 
 
 def _notes(setup: Setup) -> list[str]:
-    return [*setup.world.dataset.notes, *setup.world.admitted.notes, f"Engine: {setup.node.engine.description}"]
+    return [*setup.world.dataset.notes, *setup.notes, f"Engine: {setup.node.engine.description}"]
 
 
 @contextmanager

@@ -82,7 +82,8 @@ def is_foreign(choice: object) -> bool:
 def _settings(config: Config) -> dict[str, str]:
     """With the attributes of the user's own objects, which `config.yaml` holds in part or not at all."""
     settings = Layer.of(describe(config)).settings
-    for group, choice in vars(config).items():
+    named = {f"parties.{name}.{party.role}": party.choice for name, party in config.parties.items()}
+    for group, choice in (vars(config) | named).items():
         if group != "data" and not is_ours(type(choice)):
             settings |= {f"{group}.{name}": value for name, value in getattr(choice, "__dict__", {}).items()}
     return {key: _text(value) for key, value in settings.items() if key not in MAY_CHANGE}

@@ -1,7 +1,12 @@
-"""The `model`, `loss` and `aggregator` keys also take the user's own object, whose signature gives its settings."""
+"""Finding a user's own modules, and wrapping a `model`, `loss` or `aggregator`, whose signature gives its settings."""
 
+import importlib
 import inspect
-from collections.abc import Mapping
+import sys
+from collections.abc import Mapping, Sequence
+from importlib.machinery import PathFinder
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 from torch import nn
@@ -13,6 +18,29 @@ from fedpriv.models.supplied import Supplied
 
 KEYS = ("model", "loss", "aggregator")
 IN_PYTHON = "given_in_python"  # in `config.yaml`, stands for an object that no import can find
+
+
+def make_importable(folder: str | None, targets: Sequence[object]) -> None:
+    """Look for modules in `folder` and then in the current one, but after the installed packages."""
+    if not targets:
+        return
+    if "" not in sys.path:
+        sys.path.append("")
+    importlib.invalidate_caches()
+    if folder is None:
+        return
+    if folder not in sys.path:
+        sys.path.insert(sys.path.index("") or len(sys.path), folder)
+    for name in {name for target in targets if (name := str(target).partition(".")[0]).isidentifier()}:
+        beside = PathFinder.find_spec(name, [folder])
+        if beside is None or beside.origin is None or name == "__main__":
+            continue
+        found = getattr(find_spec(name), "origin", None)
+        if found is None or Path(found).resolve() != Path(beside.origin).resolve():
+            raise UserError(
+                f"_target_: the name {name} leads to {found or 'another module'}, and not to {beside.origin}. "
+                "Rename your file."
+            )
 
 
 def supplied(group: str, source: object) -> Supplied | None:

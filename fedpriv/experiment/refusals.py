@@ -1,21 +1,62 @@
 """Refusing, before round 1, a run whose figures would not mean what they seem to."""
 
+from collections.abc import Mapping, Sequence
+from itertools import combinations
+
 import numpy as np
 
-from fedpriv.behaviors import Inversion
+from fedpriv.behaviors import Inversion, Thief
+from fedpriv.behaviors.watcher import Watcher
 from fedpriv.data import Dataset, Holdings
 from fedpriv.errors import UserError
+from fedpriv.experiment.cast import Member
 from fedpriv.experiment.config import Config
+from fedpriv.experiment.games.base import pose
+from fedpriv.foreign import is_own
 from fedpriv.privacy.guarantee import Unit
 from fedpriv.privacy.plan import Plan
 
+_METHODS = {"server": ("dispatch", "observe"), "client": ("plays", "act")}
 
-def check_batch_norm(config: Config, attacked: bool) -> None:
-    if config.batch_norm == "batch" and attacked and not isinstance(config.server, Inversion):
+
+def check_batch_norm(config: Config, attackers: Sequence[Member]) -> None:
+    if config.batch_norm == "batch" and not all(
+        isinstance(each.choice, Inversion) or is_own(each.choice) for each in attackers
+    ):
         raise UserError(
             "batch_norm: of the attacks during training, only server=inversion follows a batch's own statistics, "
             "and another would fail for that reason alone. Use batch_norm=auto."
         )
+
+
+def check_running(config: Config, running: Mapping[Member, object]) -> None:
+    for member, party in running.items():
+        needs = _METHODS.get(member.role, ())
+        if missing := [name for name in needs if not callable(getattr(party, name, None))]:
+            raise UserError(
+                f"{member.key}: start gave a {type(party).__name__}, which has no method {missing[0]}. "
+                f"Derive from fedpriv.Scripted{member.role.title()}, and return super().start(briefing)."
+            )
+        is_scored = pose.dispatch(type(party)) is not pose.dispatch(object) or hasattr(party, "metrics")
+        if member.role == "observer" and member.is_active and not is_scored:
+            raise UserError(
+                f"{member.key}: {type(party).__name__} would score nothing. "
+                "Give it a method metrics, or derive from fedpriv.MembershipAttack."
+            )
+    watchers = [(member, party) for member, party in running.items() if isinstance(party, Watcher)]
+    for (one, first), (other, second) in combinations(watchers, 2):
+        if config.threat.server != "none" or _crafts(one.choice) or _crafts(other.choice):
+            for round in sorted(first.targets.keys() & second.targets.keys()):
+                if config.secure or set(first.targets[round]) & set(second.targets[round]):
+                    raise UserError(
+                        f"{other.key}: it and {one.key} attack the same {'sum' if config.secure else 'client'} in "
+                        f"round {round}, and crafted weights would spoil one's score. Give them other "
+                        f"{'' if config.secure else 'victims or '}rounds."
+                    )
+
+
+def _crafts(choice: object) -> bool:
+    return isinstance(choice, Thief) and type(choice).craft is not Thief.craft
 
 
 def check_defense(config: Config, plan: Plan) -> None:

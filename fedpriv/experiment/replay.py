@@ -11,15 +11,18 @@ from typing import Any
 from fedpriv.behaviors import Thief
 from fedpriv.behaviors.targets import as_tuple
 from fedpriv.errors import UserError
-from fedpriv.experiment import choices, guest, own
+from fedpriv.experiment import cast, guest, own
 from fedpriv.experiment.config import Config
+from fedpriv.experiment.expect import check_expectations
 from fedpriv.experiment.games.applying import check_applies
 from fedpriv.experiment.games.base import Finding, Outcome
+from fedpriv.experiment.games.scripts import scored_as
 from fedpriv.experiment.games.theft import check_start_is_known, steal
 from fedpriv.experiment.launch import finish, fresh_folder
 from fedpriv.experiment.progress import Progress
 from fedpriv.experiment.resolve import Layer, describe, resolve
 from fedpriv.experiment.setup import Setup, World, set_up
+from fedpriv.foreign import blaming
 from fedpriv.report import write_report
 from fedpriv.results import Result, Run, load
 from fedpriv.results.files import held, replacing
@@ -43,7 +46,8 @@ def attack(
     started = time.perf_counter()
     source = _only_run(folder)
     role, original, config = _configure(source, Layer.of(settings))
-    name = choices.name_of(role, getattr(config, role)) or role
+    member = cast.plain(role, getattr(config, role))
+    name = member.name
     path = fresh_folder(source.folder / "replays", name) if out is None else Path(out).expanduser()
     check_unused(path)
     world = World(original, original.load())
@@ -51,6 +55,7 @@ def attack(
         raise UserError("data: these are not the records that the run trained on. Point data.path at the original.")
 
     (progress or Progress()).stage(name)
+    check_expectations(config, world.dataset.space, member.attacks)
     setup = set_up(world)
     if role == "server":
         guest.check_attacker(setup.stage, role, config.server)
@@ -58,13 +63,13 @@ def attack(
     else:
         model = copy.deepcopy(world.model).eval()
         model.load_state_dict(source.state_dict())
-        game = world.pose(role, config.observer, replace(setup.stage, settled=True))
+        game = scored_as(member, member.choice, world.pose(member, replace(setup.stage, settled=True)))
         findings = game.score(Outcome(model, source.summary.privacy, setup.node, setup.server, {}))
 
     result = Result(path, (Run(path),))
     with held(path):
         # With the original settings, which are the ones that made the model and its federation.
-        written = Folder.create(path, describe(original))
+        written = Folder.create(path, describe(replace(original, expect=config.expect)))
         written.write_replay({role: describe(config)[role]})
         for file in (ROUNDS, MODEL, DIGEST, BREAKDOWN):
             if file != BREAKDOWN or (source.folder / file).exists():  # an older folder has none
@@ -78,19 +83,22 @@ def attack(
 def _configure(source: Run, given: Layer) -> tuple[str, Config, Config]:
     """Who attacks; the run's own configuration; and the same with that attacker."""
     role = "observer" if given.settings.keys() & {"observer", "observer._target_"} else "server"
-    again = ["data.path", *(key for key in own.KEYS if own.IN_PYTHON in source.config.get(key, ()))]
+    objects = (key for key in (*own.KEYS, "defense", "privacy") if own.IN_PYTHON in source.config.get(key, ()))
+    again = ["data.path", *objects]
     for key in given.settings:
-        if key.partition(".")[0] != role and key not in again:
-            raise UserError(f"{key}: a finished run cannot change. Give a server or an observer, data.path or out.")
+        if key.partition(".")[0] not in (role, "expect") and key not in again:
+            raise UserError(
+                f"{key}: a finished run cannot change. Give a server or an observer, expect, data.path or out."
+            )
     for key in again[1:]:
         if key not in given.settings:
             raise UserError(
                 f"{key}: that run's {key} was a Python object. Give it again: fedpriv.attack(..., {key}=...)."
             )
-    written = {key: value for key, value in source.config.items() if key != "about"}
+    written = {key: value for key, value in source.config.items() if key not in ("about", "expect")}
     moved = Layer({key: value for key, value in given.settings.items() if key in again})
     original = resolve([Layer.of(written), moved])
-    config = resolve([Layer.of(written | {"server": "inversion", "observer": "none"}), given])
+    config = resolve([Layer.of(written | {"server": "inversion", "observer": "none", "parties": {}}), given])
     given.check_all_taken()
     if getattr(config, role) is None:
         raise UserError("observer: none attacks nothing. `fedpriv list` shows the others.")
@@ -107,13 +115,14 @@ def _attack_updates(source: Run, setup: Setup, thief: object, name: str) -> Find
     for recipe in {each.seen.recipe for each in sighted}:
         thief.check(prior, recipe)
     first = sighted[0].seen
-    was_there = type(setup.world.config.server) is type(thief)
+    was_there = any(type(member.choice) is type(thief) for member in setup.running)
     if not was_there and thief.craft(first.weights, prior, first.recipe, key) is not None:
         raise UserError(
             f"server: {name} sends its victims crafted weights, so it must be there during training. "
             f"Use `fedpriv run scenario={source.folder / CONFIG} server={name}`."
         )
-    return steal(thief, sighted, setup.stage.train, prior, key)
+    with blaming("server", thief):
+        return steal(thief, sighted, setup.stage.train, prior, key)
 
 
 def _only_run(folder: str | os.PathLike[str]) -> Run:

@@ -75,7 +75,9 @@ def _kept(written: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any
     """The written settings, less those of the objects that are given again."""
     kept = {}
     for key, value in Layer.of(written).settings.items():
-        group, _, name = key.partition(".")
+        parts = key.split(".")
+        depth = 3 if parts[0] == "parties" else 1  # a party's behavior is a choice of its own
+        group, name = ".".join(parts[:depth]), ".".join(parts[depth:])
         is_argument = group in own.KEYS and name not in ("", "_target_", own.IN_PYTHON)
         source = given.get(group)
         if key in given or not (isinstance(source, str | None) or (is_argument and own.supplied(group, source))):
@@ -83,7 +85,7 @@ def _kept(written: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any
         if name == own.IN_PYTHON or (name and isinstance(value, str) and _OBJECT.fullmatch(value)):
             raise UserError(
                 f"{key}: this was a Python object, which a folder cannot hold. "
-                f"Give it again, as in fedpriv.resume(folder, {group}=...)."
+                f"Give it again, as in fedpriv.resume(folder, {parts[0]}=...)."
             )
         kept[key] = value
     return kept

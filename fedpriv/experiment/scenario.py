@@ -5,6 +5,7 @@ import re
 import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any, Literal
 
@@ -67,6 +68,11 @@ def read_scenario(overrides: Mapping[str, Any]) -> Scenario:
     if isinstance(wanted, Mapping):
         defined, wanted = wanted, None
 
+    if path is not None and (written.get("import_from") or _has_modules(path.parent, [written, defined, given])):
+        written["import_from"] = _folder(path.parent, written.get("import_from") or ".")
+    if given.get("import_from") is not None:
+        given["import_from"] = _folder(Path(), given["import_from"])
+
     shared, caller, arms = Layer.of(written), Layer.of(given), _arm_layers(defined)
     remarks = {name: choices.checked("remark", str, arm.settings.pop("remark", "")) for name, arm in arms.items()}
     configs = {name: resolve([shared, arm, caller]) for name, arm in arms.items()}
@@ -88,6 +94,24 @@ def _locate(scenario: object) -> Path | None:
         return None
     path = Path(scenario if isinstance(scenario, os.PathLike) else str(scenario)).expanduser()
     return path if path.is_file() else catalog.find("scenario", str(scenario))
+
+
+def _has_modules(folder: Path, settings: object) -> bool:
+    """Whether any `_target_` among these nested settings lies in this folder."""
+    if isinstance(settings, list):
+        return any(_has_modules(folder, each) for each in settings)
+    items = settings.items() if isinstance(settings, Mapping) else ()
+    return any(
+        PathFinder.find_spec(str(value).partition(".")[0], [str(folder)]) is not None
+        if str(key).endswith("_target_")
+        else _has_modules(folder, value)
+        for key, value in items
+    )
+
+
+def _folder(start: Path, relative: object) -> str:
+    """In full, so that the run can be resumed or attacked from anywhere."""
+    return str((start / Path(str(relative)).expanduser()).resolve())
 
 
 def _arm_layers(defined: object) -> dict[str, Layer]:

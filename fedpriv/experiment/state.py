@@ -11,7 +11,6 @@ from typing import Any, TypeGuard
 
 from torch import Tensor
 
-from fedpriv.behaviors import HonestServer
 from fedpriv.experiment.origin import is_foreign
 from fedpriv.experiment.setup import Setup
 from fedpriv.federation.behavior import Resumable
@@ -49,12 +48,14 @@ class State:
     @cached_property
     def unsaved(self) -> str | None:
         """The key of a choice that may hold state which it does not give."""
+        members = {member.key: member for member in self.setup.running}
         for key, running in self._parties.items():
-            if is_foreign(getattr(self.setup.world.config, key)):
+            member = members.get(key)
+            if is_foreign(getattr(self.setup.world.config, key) if member is None else member.choice):
                 # One of our classes knows nothing of what the user's object keeps elsewhere.
                 if is_ours(type(running)) or not _is_resumable(running):
                     return key
-            elif key == "server" and not (_is_resumable(running) or isinstance(running, HonestServer)):
+            elif member and member.role == "server" and member.is_active and not _is_resumable(running):
                 return key  # our clients keep theirs in their memory, and our other choices have none
         return None
 
@@ -63,7 +64,12 @@ class State:
         """A digest of the libraries' versions, of fedpriv's source, and of the files that define the user's objects."""
         world = self.setup.world
         own = [each.source if isinstance(each, Supplied) else each for each in vars(world.config).values()]
-        things = [*own, *self._parties.values(), *world.model.modules()]
+        things = [
+            *own,
+            *(member.choice for member in self.setup.running),
+            *self._parties.values(),
+            *world.model.modules(),
+        ]
         modules = (sys.modules.get(getattr(each, "__module__", "")) for each in things)
         files = {Path(file) for module in modules if (file := getattr(module, "__file__", None))}
         return hashlib.sha256(repr(versions()).encode() + _our_source() + _digest(files)).hexdigest()
@@ -89,7 +95,8 @@ class State:
     @property
     def _parties(self) -> dict[str, object]:
         setup, config = self.setup, self.setup.world.config
-        running = {"server": setup.server, "client": setup.node.behavior, "record": setup.recorder}
+        running = {member.key: party for member, party in setup.running.items() if member.role != "observer"}
+        running["record"] = setup.recorder
         return running | {key: getattr(config, key) for key in ("defense", "algorithm", "aggregator", "privacy")}
 
     @property

@@ -82,7 +82,8 @@ def train(setup: Setup, on_round: Callable[[RoundLine], None], state: State | No
             engine=setup.node.engine.description,
         ),
         events=dict(tally.total.events),
-        notes=list(world.admitted.notes),
+        notes=setup.notes,
+        parties=setup.groups,
         data_notes=list(world.dataset.notes),
         versions=versions(),
     )

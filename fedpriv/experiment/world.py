@@ -6,17 +6,23 @@ from functools import cached_property
 import numpy as np
 from torch import nn
 
-from fedpriv.behaviors import HonestClient, HonestServer, Record
+from fedpriv.behaviors import Record
 from fedpriv.data import Dataset, Holdings
 from fedpriv.engine import Layout
 from fedpriv.errors import UserError
 from fedpriv.experiment import aggregating, choices, guest, refusals, trust
+from fedpriv.experiment.cast import Member, members_of
 from fedpriv.experiment.config import Config
 from fedpriv.experiment.games.applying import check_applies
 from fedpriv.experiment.games.base import Game, Stage, pose
 from fedpriv.federation.terms import Terms
+from fedpriv.foreign import blaming, is_own
 from fedpriv.models import Admitted, Loss, admit, loss_for
 from fedpriv.privacy import NoPrivacy
+from fedpriv.privacy.events import Event
+from fedpriv.privacy.guarantee import Unit
+from fedpriv.privacy.own import vouched_for, with_event
+from fedpriv.privacy.plan import Plan
 from fedpriv.privacy.workload import Ints
 from fedpriv.rng import Key
 
@@ -48,13 +54,16 @@ class World:
     def admitted(self) -> Admitted:
         """The initial model, and notes for the user on how it was converted."""
         config, space = self.config, self.dataset.space
-        unit = None if isinstance(config.privacy, NoPrivacy) else getattr(config.privacy, "unit", "user")
-        attacked = (config.server, config.client) != (HonestServer(), HonestClient())
-        refusals.check_batch_norm(config, attacked)
+        unit: Unit | None = getattr(config.privacy, "unit", "user")
+        if self._is_unprotected and self._event is None:
+            unit = None
+        attackers = [each for each in members_of(config) if each.is_active and each.role != "observer"]
+        refusals.check_batch_norm(config, attackers)
+        watched = bool(attackers) or config.record != Record()
         with self.shared_key.child("model").as_torch_default():
             model = config.model.build(space)
             policy = guest.batch_norm_for(config, model)
-            admitted = admit(model, space, policy, unit=unit, watched=attacked or config.record != Record())
+            admitted = admit(model, space, policy, unit=unit, watched=watched)
         return replace(admitted, notes=(*admitted.notes, *guest.notes_on(config)))
 
     @property
@@ -74,12 +83,13 @@ class World:
         """An adversary's own randomness."""
         return self.key.child(f"adversary: {role}")
 
-    def pose(self, role: str, choice: object, stage: Stage) -> Game:
-        aggregating.check_attacker(self.config, role, choice)
-        guest.check_attacker(stage, role, choice)
-        name = choices.name_of(role, choice) or type(choice).__name__
-        check_applies(role, name, choice, stage.space)
-        return pose(choice, name, stage, self.key.child(f"game: {role}"), self.own_key(role))
+    def pose(self, member: Member, stage: Stage) -> Game:
+        secret, own = self.key.child(f"game: {member.key}"), self.own_key(member.key)
+        with member.naming():
+            aggregating.check_attacker(self.config, member.role, member.choice)
+            guest.check_attacker(stage, member.role, member.choice)
+            check_applies(member.role, member.name, member.choice, stage.space)
+            return pose(member.choice, member.name, replace(stage, players=member.clients), secret, own)
 
     def terms(self, sizes: Ints) -> Terms:
         config = self.config
@@ -91,7 +101,8 @@ class World:
         trust.check_settings(config)
         work = config.algorithm.workload(sizes, cohort, config.rounds, self.layout.size)
         work = replace(work, classes=self.dataset.space.classes, tolerance=config.tolerance)
-        plan = config.algorithm.plan(config.privacy, work)
+        with blaming("privacy", config.privacy, UserError):
+            plan = self._labelled(config.algorithm.plan(config.privacy, work))
         trust.check_plan(config, plan)
         aggregating.check_plan(config, plan)
         refusals.check_defense(config, plan)
@@ -100,6 +111,29 @@ class World:
         plan = replace(plan, salt=repr([*mechanism, config.batch_norm, config.federation_seed]))
         plan, masks = plan.for_secure_sums() if config.secure else plan, config.secure_aggregation == "protocol"
         return Terms(plan, config.secure, config.defense, masks, config.bind_masks, config.threat)
+
+    def _labelled(self, plan: Plan) -> Plan:
+        """With the guarantee that a user's code claims, marked as such. One of ours never leans on a defense."""
+        config = self.config
+        if self._event is not None:
+            return vouched_for(with_event(plan, self._event), type(config.defense).__name__)
+        authors = [type(each).__name__ for each in (config.privacy, config.algorithm) if is_own(each)]
+        return vouched_for(plan, " and ".join(authors)) if authors else plan
+
+    @property
+    def _is_unprotected(self) -> bool:
+        return type(self.config.privacy) is NoPrivacy
+
+    @cached_property
+    def _event(self) -> Event | None:
+        """The defense's, if the run's guarantee is to come from it."""
+        if (defense := self.config.defense) is None or not self._is_unprotected:
+            return None
+        with blaming("defense", defense, UserError):
+            event = defense.event()
+        if event is not None and not callable(getattr(event, "epsilon", None)):
+            raise UserError(f"defense: event gave {event!r:.60}. Return a fedpriv.GaussianEvent, a PureEvent or None.")
+        return event
 
     @property
     def shared_key(self) -> Key:

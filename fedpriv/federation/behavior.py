@@ -1,4 +1,4 @@
-"""What a server, a client or a defense may do in a round. Implement one of these to script your own."""
+"""What a server or a client may do in a round. Implement one of these to script your own."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -72,6 +72,7 @@ class ClientBriefing:
     cohort: int
     rounds: int
     recipe: Callable[[Sequence[int]], Recipe]
+    players: Ints  # the clients of its own party
 
 
 @dataclass(frozen=True)
@@ -86,6 +87,7 @@ class Turn:
     key: Key
     memory: dict[str, Tensor]  # its own, kept from turn to turn
     train: Callable[[Tensor], Tensor]  # the honest update from these weights
+    train_on: Callable[[Tensor, Tensor], Tensor]  # the update from `weights` if it held this x and y instead
     note: Callable[[str], None]  # counts an event for the experimenter
     clip: float | None = None  # of its update in this turn, where that adapts
 
@@ -111,15 +113,3 @@ class ClientChoice(Protocol):
 @dataclass(frozen=True)
 class Observer:
     """Whoever gets the released model, and takes no part in training. Attacks on that model derive from this."""
-
-
-@runtime_checkable
-class Defense(Protocol):
-    """A change that honest clients make to their updates, before any clipping and noise."""
-
-    @property
-    def keep(self) -> float:
-        """The share of the coordinates that it sends, if it withholds the smallest; otherwise 1. Attacks are told."""
-
-    def apply(self, updates: Tensor) -> Tensor:
-        """Transform each row on its own."""

@@ -11,7 +11,8 @@ from torch import Tensor
 from fedpriv.data import Holdings, Records
 from fedpriv.engine import Engine, Group
 from fedpriv.engine.work import Seat
-from fedpriv.federation.behavior import Client, Defense
+from fedpriv.federation.behavior import Client
+from fedpriv.federation.defense import Defense
 from fedpriv.federation.masking import mask
 from fedpriv.federation.messages import Assignment, Diagnostics, Order, Reply, nobody
 from fedpriv.federation.shift import OWN_MODEL, Memory, Shift
@@ -47,6 +48,10 @@ class Node:
     @cached_property
     def _run(self) -> Key:
         return self.key.child("run")
+
+    def remembering(self, clients: Ints) -> Ints:
+        """Those that may keep something from turn to turn."""
+        return clients if self.plan.work.has_own_models or self.defense is not None else self.behavior.plays(clients)
 
     def work(self, node: int, order: Order, memory: Memory, host: Host | None = None) -> Reply:
         """Under the masking protocol, `host` keeps the clients' secrets from one stage to the next."""

@@ -1,7 +1,9 @@
 """A node's clients during one wave: they train, or deviate, and their updates are bounded."""
 
 from collections.abc import Iterator, MutableMapping, Sequence
-from dataclasses import dataclass, field
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,6 +14,7 @@ from fedpriv.engine import Group, Updates
 from fedpriv.engine.loop import Rows
 from fedpriv.errors import RunError
 from fedpriv.federation.behavior import Turn
+from fedpriv.federation.defense import defend
 from fedpriv.federation.messages import Assignment, Diagnostics, Order
 from fedpriv.privacy.adaptive import votes_of
 from fedpriv.privacy.channel import add_up
@@ -24,6 +27,7 @@ if TYPE_CHECKING:
 Memory = MutableMapping[int, dict[str, Tensor]]
 
 OWN_MODEL = "own model"  # its name in a client's memory
+_DEFENSE = "defense: "  # begins the names of what a defense keeps there
 _BLOCK_FLOATS = 2**22  # of the updates that are built in full at once
 
 
@@ -103,7 +107,7 @@ class Shift:
         for trained in self._train(starts, groups) if groups else ():
             self.diagnostics.loss += float(trained.losses.sum())
             self._keep_models(honest[trained.groups], assignment, trained)
-            for chunk, updates in self._defended(trained):
+            for chunk, updates in self._defended(trained, honest, groups):
                 keys = [groups[index].key for index in chunk.tolist()]
                 yield honest[chunk], keys, self._cut(updates, keys)
 
@@ -120,12 +124,39 @@ class Shift:
     def _train(self, weights: Tensor, groups: Sequence[Group]) -> Iterator[Updates]:
         return self.node.engine.train(weights, self.node.records.x, self.node.records.y, groups, self.node.plan.rule)
 
-    def _defended(self, updates: Updates) -> Iterator[tuple[Ints, Updates]]:
-        if self.node.defense is None:
+    def _train_on(self, client: int, weights: Tensor, key: Key, x: Tensor, y: Tensor) -> Tensor:
+        group = self.node.plan.group(client, np.arange(len(y)), key)
+        return next(self.node.engine.train(weights, x, y, [group], self.node.plan.rule)).full()[0]
+
+    def _defended(self, updates: Updates, clients: Ints, groups: Sequence[Group]) -> Iterator[tuple[Ints, Updates]]:
+        if (defense := self.node.defense) is None:
             yield updates.groups, updates
             return
+        plan = self.node.plan
         for block in self._blocks(updates):
-            yield updates.groups[block.numpy()], _as_updates(self.node.defense.apply(updates.full(block)))
+            chunk, rows = updates.groups[block.numpy()], updates.full(block)
+            for at, row in zip(chunk.tolist(), rows, strict=True):
+                if not row.isfinite().all():
+                    if plan.claim is None:
+                        continue  # it stops the run, and a defense must not hide it
+                    self.diagnostics.events["non_finite"] += 1
+                    row.zero_()  # before the defense, which may be what adds the noise
+                with self._memory(int(clients[at]), _DEFENSE) as memory:
+                    row.copy_(defend(defense, row.clone(), plan.noise_key(groups[at].key.child("defense")), memory))
+            yield chunk, _as_updates(rows)
+
+    @contextmanager
+    def _memory(self, client: int, prefix: str) -> Iterator[dict[str, Tensor]]:
+        """The defense's part of a client's memory or, with no prefix, the rest."""
+        whole = self.memory.setdefault(client, {})
+        names = [name for name in whole if name.startswith(_DEFENSE) == bool(prefix)]
+        part = {name.removeprefix(prefix): whole.pop(name) for name in names}
+        yield part
+        if not all(isinstance(kept, Tensor) for kept in part.values()):
+            raise RunError(
+                f"Round {self.round}: client {client} can remember only tensors. Wrap a number in torch.tensor."
+            )
+        whole.update({f"{prefix}{name}": kept.detach() for name, kept in part.items()})
 
     def _cut(self, updates: Updates, keys: Sequence[Key]) -> Updates:
         if (cut := self.node.plan.first_cut) is None:
@@ -143,12 +174,14 @@ class Shift:
             x=self.node.records.x[rows],
             y=self.node.records.y[rows],
             key=group.key.child("behavior"),
-            memory=self.memory.setdefault(client, {}),
+            memory={},
             train=lambda start: next(self._train(start, [group])).full()[0],
+            train_on=partial(self._train_on, client, weights, group.key.child("other records")),
             note=lambda event: self.diagnostics.events.update([event]),
             clip=self.order.clip,
         )
-        update = self.node.behavior.act(turn)
+        with self._memory(client, "") as memory:
+            update = self.node.behavior.act(replace(turn, memory=memory))
         if update is None:
             return None
         if update.shape != weights.shape:

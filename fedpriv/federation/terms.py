@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from torch import Tensor
 
-from fedpriv.federation.behavior import Defense
+from fedpriv.federation.defense import Defense
 from fedpriv.federation.messages import size_of
 from fedpriv.federation.threat import Threat
 from fedpriv.federation.views import Recipe
@@ -45,6 +45,7 @@ class Terms:
             sparse=self._keep < 1 and len(ids) == 1 and (noise == 0 or plan.last_cut is not None),
             ranked=upload.ranked if upload else True,
             bound=upload.bound if upload else None,
+            defended=self.defense is not None and self.defense.largest_share == 1,
         )
 
     def upload_size(self, clients: Ints, apart: Mapping[int, Tensor]) -> int:
@@ -54,12 +55,14 @@ class Terms:
             return sum(size_of(int(message.count_nonzero()), dimension) for message in apart.values())
         if plan.fixed_point is not None:
             return len(clients) * dimension * plan.fixed_point.bits // 8
-        is_dense = self._keep == 1 or self.secure or plan.channel.client_variance(clients) > 0
-        each = plan.channel.message_size if is_dense else size_of(math.ceil(self._keep * dimension), dimension)
-        return len(clients) * each
+        if self.secure or plan.channel.client_variance(clients) > 0:  # masks and noise fill every bit
+            return len(clients) * plan.channel.message_size
+        selected = size_of(plan.work.sharing.upload.count, dimension) if plan.work.sharing else 4 * dimension
+        defended = selected if self.defense is None else self.defense.size(dimension)
+        return len(clients) * (min(selected, defended) if plan.work.sharing else defended)
 
     @property
     def _keep(self) -> float:
         work = self.plan.work
         shared = work.sharing.upload.count / work.dimension if work.sharing else 1.0
-        return min(shared, 1.0 if self.defense is None else self.defense.keep)
+        return min(shared, 1.0 if self.defense is None else self.defense.largest_share)

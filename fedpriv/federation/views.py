@@ -4,10 +4,12 @@ Nothing here holds a private record, a seed or a draw of noise.
 """
 
 from dataclasses import dataclass
+from typing import Protocol
 
 from torch import Tensor, nn
 
 from fedpriv.models import Loss, standard_loss
+from fedpriv.rng import Key
 from fedpriv.space import Space
 
 
@@ -33,6 +35,7 @@ class Recipe:
     sparse: bool = False  # a coordinate that is exactly zero was withheld
     ranked: bool = True  # those withheld are the smallest; otherwise any may be
     bound: float | None = None  # each client's values were cut off at this size
+    defended: bool = False  # by a defense that `keep` does not describe
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,14 @@ class SeenUpdate:
     labels: Tensor | None = None  # sorted; only when the experimenter chose to give them away
 
 
+class KnownDefense(Protocol):
+    """The run's defense, which an adversary may try on updates of its own."""
+
+    def transform(self, update: Tensor, key: Key, memory: dict[str, Tensor]) -> Tensor: ...
+
+    def surrogate(self, update: Tensor) -> Tensor | None: ...
+
+
 @dataclass(frozen=True)
 class Prior:
     """The architecture, and auxiliary records from the same distribution that no client holds."""
@@ -56,3 +67,4 @@ class Prior:
     x: Tensor  # as model inputs
     y: Tensor
     loss: Loss = standard_loss  # that the clients train on
+    defense: KnownDefense | None = None

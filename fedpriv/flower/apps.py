@@ -76,7 +76,7 @@ def client_app(node: Node) -> ClientApp:
     def train(message: Message, context: Context) -> Message:
         order, index = unpack_order(message.content)
         stored = context.state.array_records
-        remembering = order.clients if node.plan.work.has_own_models else node.behavior.plays(order.clients)
+        remembering = node.remembering(order.clients)
         memory = {each: unpack_tensors(stored[str(each)]) for each in remembering.tolist() if str(each) in stored}
         # Taken out, so that an aggregation's secrets are gone once it ends.
         host = unpack_host(kept) if (kept := context.state.config_records.pop(_SECRETS, None)) else Host()

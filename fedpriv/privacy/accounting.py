@@ -21,14 +21,15 @@ class Claim:
     unit: Unit
     relation: Relation
     delta: float
-    noise_multiplier: float
-    clip: float
+    noise_multiplier: float | None  # both are None for a defense's own claim
+    clip: float | None
     rates: Floats  # for each client, the chance that one of its units is in a release
     releases: Ints  # for each client, in a round that it is exposed to
     server: Event | None
     clients: Event  # the weakest of those claimed: a client sees the models, and may know a part of the noise
     public: Event
     per_parameter_epsilon: float | None = None
+    vouched_by: str | None = None
 
     def epsilon(self, exposures: Ints) -> float:
         """The largest among the adversaries. Infinite without noise."""
@@ -50,6 +51,7 @@ class Claim:
             sampling_rate=spend.rate,
             steps=spend.steps,
             per_parameter_epsilon=self.per_parameter_epsilon,
+            vouched_by=self.vouched_by,
         )
 
     def _worst(self, event: Event, exposures: Ints, replace: bool = False) -> tuple[float, Spend]:

@@ -34,6 +34,7 @@ class Guarantee:
     sampling_rate: float | None = None  # with `steps`, the releases that the worst-off unit was charged for
     steps: int | None = None
     per_parameter_epsilon: float | None = None  # of one uploaded value in one turn; it bounds nothing
+    vouched_by: str | None = None  # a user's own code, on whose author's word it rests: fedpriv has not proven it
     nominal_epsilon: float | None = None  # only if the run's adversaries broke the claim: what it was. It does not hold
     nominal_shares: int | None = None  # only if a release had too few shares of noise: those that the claim counted on,
     fewest_shares: int | None = None  # and the fewest that hid an honest client from the server

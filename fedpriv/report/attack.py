@@ -76,6 +76,8 @@ class Attack(ABC):
         """`server`, `client` or `observer`, if the configuration tells which of them made this attack."""
         run = self.arm.runs[0]
         config = read_yaml(run.folder / REPLAY) if (run.folder / REPLAY).exists() else run.config
+        if party := config.get("parties", {}).get(self.name.partition("-")[0]):
+            return next(role for role in _PARTIES if role in party)
         active = {}
         for role in _PARTIES:
             choice = config.get(role, {})

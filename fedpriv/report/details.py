@@ -55,13 +55,13 @@ def settings_section(arms: Sequence[Arm]) -> Section:
     noises = [
         f"{arm.name}: {span((each.privacy.noise_multiplier or 0 for each in arm.summaries), '{:.4g}'.format)}"
         for arm in arms
-        if arm.is_private
+        if arm.privacy.noise_multiplier is not None
     ]
     read = [without_folders(note) for each in summaries for note in each.data_notes]
     facts = [
         *([_listing("Noise multiplier", noises)] if noises else []),
         *([_listing("Data, as read (no guarantee covers this)", read)] if read else []),
-        *([_listing("Model", notes)] if (notes := [note for each in summaries for note in each.notes]) else []),
+        *([_listing("Notes", notes)] if (notes := [note for each in summaries for note in each.notes]) else []),
         _listing("Engine", (summary.federation.engine for summary in summaries)),
         _listing("Versions", (" ".join(pair) for summary in summaries for pair in summary.versions.items())),
     ]

@@ -57,7 +57,17 @@ def section(arms: Sequence[Arm]) -> Section:
         "the same parties when a user's data, or at instance level a record, is swapped for any other. "
         "At user level it is the figure that covers a single record.",
     )
-    return Section("What is proven", _meaning(min(arm.privacy.epsilon or 0 for arm in proven)), [table], findings)
+    return Section(
+        "What is proven", _meaning(min(arm.privacy.epsilon or 0 for arm in proven)), [table], findings, _banners(proven)
+    )
+
+
+def _banners(proven: Sequence[Arm]) -> list[Note]:
+    if not (some := [arm for arm in proven if arm.privacy.vouched_by]):
+        return []
+    code = ", ".join(dict.fromkeys(str(arm.privacy.vouched_by) for arm in some))
+    text = f"It follows from what {code} says of itself, which fedpriv has not proven. An audit can test it."
+    return [Note("This ε rests on its author's word.", text, names(some), "caution")]
 
 
 def _terms(privacy: Guarantee) -> tuple[Cell, ...]:
@@ -66,7 +76,7 @@ def _terms(privacy: Guarantee) -> tuple[Cell, ...]:
         Cell(epsilon_text(privacy.delta)),  # it too must be rounded up
         Cell(_RELATIONS[str(privacy.relation)].format(unit=_UNITS[str(privacy.unit)]), (str(privacy.relation),)),
         epsilon_cell(privacy.replace_one_epsilon),
-        Cell(_TRUST[privacy.placement]),
+        Cell(_TRUST[privacy.placement], (f"and the author of {privacy.vouched_by}",) * bool(privacy.vouched_by)),
     )
 
 
@@ -85,7 +95,7 @@ def _findings(arms: Sequence[Arm]) -> Iterator[Note]:
     proven = [arm for arm in arms if arm.privacy.epsilon is not None]
     if some := [arm for arm in arms if arm not in proven]:
         text = "No limit is proven on what the server, the other clients or the public can learn."
-        if any(arm.is_private for arm in some):
+        if any(arm.is_private and arm.privacy.nominal_epsilon is None for arm in some):
             text += " DP with too little noise gives none."
         if any(arm.defense or arm.summaries[0].federation.secure_aggregation for arm in some):
             text += " Neither a defense without noise nor secure aggregation alone gives one."

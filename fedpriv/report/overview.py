@@ -66,6 +66,7 @@ def _name_cell(arm: Arm, keys: Sequence[str]) -> Cell:
 
 def _protection_cell(arm: Arm) -> Cell:
     details = ["secure aggregation"] * arm.summaries[0].federation.secure_aggregation
+    details += ["ε is on its author's word"] * bool(arm.privacy.vouched_by)
     return Cell(arm.protection, details + ([f"defense: {arm.defense}"] if arm.defense else []))
 
 

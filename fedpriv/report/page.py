@@ -11,6 +11,7 @@ from fedpriv.report import (
     audit,
     curves,
     details,
+    expectations,
     fairness,
     gallery,
     guarantees,
@@ -32,6 +33,7 @@ from fedpriv.results.files import write_text
 # In the page's order. Each gives None where the runs hold nothing for it.
 SECTIONS: tuple[Callable[[Sequence[Arm]], Section | None], ...] = (
     overview.section,
+    expectations.section,
     guarantees.section,
     trust.section,
     audit.section,

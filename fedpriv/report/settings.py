@@ -9,7 +9,7 @@ Settings = Mapping[str, Any]  # by dotted key
 
 def public_settings(config: Mapping[str, Any]) -> Settings:
     """Without any seed, from which the noise could be recomputed and subtracted."""
-    return _flatten({key: value for key, value in config.items() if key != "about"})
+    return _flatten({key: value for key, value in config.items() if key not in ("about", "expect")})
 
 
 def _flatten(nested: Mapping[str, Any]) -> dict[str, Any]:

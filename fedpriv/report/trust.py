@@ -51,7 +51,7 @@ def _fractions(arm: Arm, key: str) -> list[str]:
 def _threats(arm: Arm) -> list[str]:
     trick = _SERVERS.get(str(arm.settings.get("threat.server")))
     is_void = _nominal(arm) is not None and arm.privacy.placement == "central"
-    passed_on = ["the trusted server let on what it saw, or who attended"] * is_void
+    passed_on = ["the trusted server let on what it saw or who attended, or ran code that may"] * is_void
     return _fractions(arm, "threat") + ([trick] if trick else []) + passed_on
 
 

@@ -16,6 +16,7 @@ from torch import Tensor
 
 from fedpriv.errors import UserError
 from fedpriv.results.breakdown import Breakdown, Part
+from fedpriv.results.expectations import Check, check
 from fedpriv.results.folder import ATTACKS, BREAKDOWN, CONFIG, MODEL, REPORT, ROUNDS, SUMMARY, TABLE, how_to_resume
 from fedpriv.results.summary import FORMAT_VERSION, RoundLine, Summary
 from fedpriv.yamlfile import read_yaml
@@ -64,6 +65,11 @@ class Run:
         path = self.folder / BREAKDOWN
         return Breakdown.load(path) if path.exists() else Breakdown({})
 
+    @cached_property
+    def checks(self) -> list[Check]:
+        """One for each of its expectations."""
+        return check(self.config.get("expect", {}), self.row())
+
     def attack(self, name: str) -> dict[str, NDArray[Any]]:
         with np.load(self.folder / ATTACKS / f"{name}.npz") as arrays:
             return dict(arrays)
@@ -82,6 +88,7 @@ class Run:
             "accuracy": summary.accuracy,
             **({"r2": summary.r2, "rmse": summary.rmse} if summary.is_regression else {}),
             "nominal_epsilon": privacy.nominal_epsilon,
+            **({"vouched_by": privacy.vouched_by} if privacy.vouched_by else {}),
             "delta": privacy.delta,
             "noise_multiplier": privacy.noise_multiplier,
             **{f"against.{adversary}": epsilon for adversary, epsilon in vars(privacy.against).items()},
@@ -111,6 +118,11 @@ class Result:
         """A row for each round of each run."""
         tables = [run.rounds.assign(arm=run.arm, repeat=run.repeat) for run in self.runs]
         return pd.concat(tables, ignore_index=True)
+
+    @property
+    def unmet(self) -> list[Check]:
+        """The expectations that a run did not meet."""
+        return [each for run in self.runs for each in run.checks if not each.met]
 
     def by(self, part: Part) -> pd.DataFrame:
         """A row for each class, group or client of each run. `personal` compares each client's three models."""

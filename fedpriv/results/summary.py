@@ -56,6 +56,7 @@ class Summary:
     bytes_down: int | None = None
     privacy: Guarantee
     attacks: dict[str, dict[str, float]] = field(default_factory=dict)
+    parties: dict[str, list[int]] = field(default_factory=dict)  # the clients of each named group
     audit: Audit | None = None
     federation: Federation
     events: dict[str, int]  # how often, say, a contribution was not finite or a coordinate wrapped

@@ -1,5 +1,5 @@
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 import planted
@@ -104,16 +104,13 @@ def test_a_pure_epsilon_is_read_through_the_same_claim():
 
 
 @dataclass(frozen=True)
-class Blur:
+class Blur(fedpriv.Defense):
     """Clips to 1 and adds Gaussian noise."""
 
     std: float
-    keep = 1.0
-    generator: torch.Generator = field(default_factory=lambda: torch.Generator().manual_seed(0), init=False)
 
-    def apply(self, updates):
-        clipped = updates / updates.norm(dim=1, keepdim=True).clamp(min=1)
-        return clipped + self.std * torch.randn(updates.shape, generator=self.generator)
+    def transform(self, update, key, memory):
+        return update / update.norm().clamp(min=1) + self.std * key.normal(len(update))
 
 
 @pytest.mark.parametrize(("relation", "rejected"), [("zero-out", False), ("replace-one", True)])

@@ -61,6 +61,14 @@ ADVERSARIES = {
         "secure_aggregation": "ideal",
         "threat.server": "sybils",
     },
+    "parties": {
+        "parties": {
+            "early": {"server": "readout", "last_round": 2},
+            "late": {"server": "imprint", "first_round": 6},
+            "nosy": {"client": "passive_membership", "count": 2, "first_round": 2},
+        },
+        "defense": "quantize",
+    },
     "tracing": {"server": "membership", "observer": "loss_threshold"},
     "isolating": {
         "server": {"name": "membership", "victims": 2, "ascent": True, "isolate": True},
@@ -350,7 +358,7 @@ class Forgetful(Grudge):
 
 
 @dataclass
-class Feedback:
+class Feedback(fedpriv.Defense):
     """A defense with state."""
 
     keep: float = 1.0
@@ -358,9 +366,9 @@ class Feedback:
     def __post_init__(self):
         self._calls = 0
 
-    def apply(self, updates):
+    def transform(self, update, key, memory):
         self._calls += 1
-        return updates / self._calls
+        return update / self._calls
 
 
 @pytest.mark.parametrize(
@@ -372,6 +380,19 @@ def test_a_behavior_that_does_not_save_itself_is_played_from_round_one(tmp_path,
     played.clear()
     assert_same(fedpriv.resume(folder, **{key: kind()}), whole)
     assert played == list(range(first, ROUNDS + 1))
+
+
+def test_a_party_that_was_a_python_object_is_given_again(tmp_path, played):
+    def parties(first):
+        return {"mine": fedpriv.Party(server=Saved(first), first_round=2)}
+
+    whole, folder = whole_and_killed(tmp_path, 5, **small(**EVERY_ROUND, parties=parties(1)))
+    for settings, message in (({}, "Give it again"), ({"parties": parties(2)}, "it was 1, and is now 2")):
+        with pytest.raises(UserError, match=message):
+            fedpriv.resume(folder, **settings)
+    played.clear()
+    assert_same(fedpriv.resume(folder, parties=parties(1)), whole)
+    assert played == list(range(4, ROUNDS + 1))
 
 
 def test_a_behavior_that_saves_too_little_is_caught(tmp_path):

@@ -14,6 +14,7 @@ import fedpriv
 from fedpriv import UserError
 from fedpriv.attacks.tracing import regression
 from fedpriv.data import Dataset, Holdings, Records
+from fedpriv.experiment.cast import plain
 from fedpriv.experiment.games.base import Stage
 from fedpriv.experiment.games.challenge import Challenge
 from fedpriv.experiment.training import train
@@ -171,7 +172,7 @@ def test_an_isolated_victims_records_are_no_members_in_later_games():
     observer = {"name": "known_members", "known": 30}
     setup, outcome, (_, *later) = played(server=isolating, client="passive_membership", observer=observer, rounds=2)
     assert [set(each.arrays["client"]) for each in later] == [{1, 3}, {0, 1, 3}]
-    finished = setup.world.pose("observer", fedpriv.LossThreshold(), replace(setup.stage, settled=True))
+    finished = setup.world.pose(plain("observer", fedpriv.LossThreshold()), replace(setup.stage, settled=True))
     assert set(finished.score(outcome)["loss_threshold"].arrays["client"]) == {-1, 0, 1, 3}
 
 

@@ -1,39 +1,21 @@
 """The examples of docs/models.md, and whole runs with a user's model."""
 
 import copy
-import re
-import shlex
-import sys
-from pathlib import Path
 
 import pytest
 import torch
 from engine_cases import resnet18
+from manual import blocks_of, run_examples
 from torch import nn
 from torch.testing import assert_close
 
 import fedpriv
-from fedpriv.cli import main
-
-DOCS = Path(__file__).parents[2] / "docs"
 
 
 @pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
 @pytest.mark.parametrize("page", ["models.md", "engine.md"])
 def test_the_examples_run(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.delitem(sys.modules, "mine", raising=False)
-    blocks = re.findall(r'```(\w+)(?: title="(.+?)")?\n(.*?)```', (DOCS / page).read_text(), re.DOTALL)
-    assert blocks
-    names = {"__name__": "example"}
-    for language, title, code in blocks:
-        if title:
-            Path(title).write_text(code)
-        elif language == "bash":
-            assert main(shlex.split(code.removeprefix("fedpriv"))) == 0
-        else:
-            exec(code, names)
+    run_examples(blocks_of(page), tmp_path, monkeypatch)
 
 
 def normed():

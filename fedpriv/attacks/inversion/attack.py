@@ -8,6 +8,7 @@ from typing import ClassVar, Literal
 
 import torch
 
+from fedpriv.attacks.adaptation import Adapted, adapt
 from fedpriv.attacks.base import Reconstructor
 from fedpriv.attacks.guess import Reconstruction
 from fedpriv.attacks.inversion.exact import agreement, can_subtract, merge, subtract, without
@@ -72,20 +73,23 @@ class Inversion(Reconstructor):
         group = max(1, int(_PASS_COST / network.cost / 8))
         for first in range(0, len(seen), group):
             plans: list[_Plan] = []
-            for update in seen[first : first + group]:
+            numbers = range(first, min(first + group, len(seen)))
+            adapted = [adapt(seen[at], prior, key.child("adaptation", at)) for at in numbers]
+            for update in adapted:
                 plans.append(self._plan(update, prior, sample, network, plans))
             found = self._search(plans, network, records, key, first)
             for at, (plan, one) in enumerate(zip(plans, found, strict=True), first):
                 guess = plan.answer(one, records)
                 if self.method == "default" and plan.candidates and readable(prior):
                     (read,) = Readout().reconstruct([seen[at]], prior, key.child("readout", at))
-                    guess = _prefer(plan.adopt(read, records), guess, network, Target.of(seen[at]))
+                    guess = _prefer(plan.adopt(read, records), guess, network, Target.through(adapted[at - first]))
                 guesses.append(guess)
         return guesses
 
     def _plan(
-        self, seen: SeenUpdate, prior: Prior, sample: Prior, network: Network, earlier: Sequence["_Plan"]
+        self, adapted: Adapted, prior: Prior, sample: Prior, network: Network, earlier: Sequence["_Plan"]
     ) -> "_Plan":
+        seen, prior = adapted.undone, replace(prior, defense=None)  # which is undone already
         target = Target.of(seen)
         limit = min(target.records, seen.recipe.records)
         known = read_records(seen, prior) if self.method == "default" else Reconstruction(prior.x[:0], prior.y[:0])
@@ -96,21 +100,22 @@ class Inversion(Reconstructor):
         same = (plan.geometry for plan in earlier if torch.equal(plan.target.weights, target.weights))
         geometry = next(filter(None, same), None) or Geometry.fit(network, target.weights, sample)
         labels = recover_labels(network, target, geometry.classifier, geometry.power)
+        searched = target if adapted.form is None else Target.through(adapted)
 
         fewest, most = _CANDIDATES
         candidates = min(target.records, most, max(fewest, int(_WORK / _FEWEST_STEPS / network.cost)))
         steps = min(_METHODS[self.method][1], _WORK / candidates / network.cost)
         if self.method == "default":
             # Where noise lets little of a record through, few steps will do, and below a bit there is nothing to find.
-            nats = target.information(geometry.power)
+            nats = max(each.information(geometry.power) for each in (target, searched))
             steps, candidates = min(steps, nats), candidates if nats > math.log(2) else 0
-        return _Plan(limit, known, target, labels, geometry, candidates, self.steps or int(max(steps, _FEWEST_STEPS)))
+        return _Plan(limit, known, searched, labels, geometry, candidates, self.steps or int(max(steps, _FEWEST_STEPS)))
 
     def _search(
         self, plans: Sequence["_Plan"], network: Network, records: RecordModel, key: Key, first: int
     ) -> list[Reconstruction | None]:
         """For each plan its best restart, by the search's own loss. Attempts of one shape run as one batch."""
-        queues: dict[tuple[int, int, bool], list[tuple[int, Attempt]]] = defaultdict(list)
+        queues: dict[tuple[int, int, bool, bool], list[tuple[int, Attempt]]] = defaultdict(list)
         for at, plan in enumerate(plans):
             if plan.geometry and plan.candidates:
                 labels = apportion(plan.labels.y.bincount(), plan.candidates)
@@ -122,10 +127,12 @@ class Inversion(Reconstructor):
                         plan.labels.slopes[labels],
                         key.child("attempt", first + at, restart),
                     )
-                    queues[plan.candidates, plan.steps, plan.target.limits is None].append((at, attempt))
+                    queues[plan.candidates, plan.steps, plan.target.limits is None, plan.target.form is None].append(
+                        (at, attempt)
+                    )
         best: list[Reconstruction | None] = [None] * len(plans)
         lowest = [torch.inf] * len(plans)
-        for (candidates, steps, _), queue in queues.items():
+        for (candidates, steps, *_), queue in queues.items():
             size = max(1, int(_PASS_COST / network.cost / max(candidates, 8)))
             for start in range(0, len(queue), size):
                 positions, attempts = zip(*queue[start : start + size], strict=True)

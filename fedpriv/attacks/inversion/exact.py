@@ -20,7 +20,8 @@ def can_subtract(network: Network, seen: SeenUpdate) -> bool:
     unclipped = recipe.update_clip is None or (
         len(seen.clients) == 1 and float(seen.update.norm()) < 0.999 * recipe.update_clip
     )
-    return recipe.steps == 1 and unclipped and not is_selective(recipe) and not network.dropouts
+    is_whole = not (is_selective(recipe) or recipe.defended)
+    return recipe.steps == 1 and unclipped and is_whole and not network.dropouts
 
 
 def subtract(network: Network, target: Target, known: Reconstruction) -> Target:
@@ -35,6 +36,8 @@ def subtract(network: Network, target: Target, known: Reconstruction) -> Target:
 def agreement(network: Network, target: Target, guess: Reconstruction) -> float:
     """The cosine between the gradient that was seen and what these records would have sent."""
     own = _total_gradient(network, target, guess)
+    if target.form is not None:
+        own = target.form(own / max(len(guess.x), 1))
     if target.limits is not None:
         top = target.gradient.abs().max()
         own = torch.where(target.limits.low < target.limits.high, own.clamp(-top, top), own) * (target.gradient != 0)

@@ -28,13 +28,17 @@ class Misfit:
         noise: Tensor,
         limits: tuple[Tensor, Tensor] | None,
         records: int,
+        is_raw: bool = True,
     ) -> None:
-        """`limits` are the least and the most that each entry of a selective upload stands for."""
+        """`limits` are the least and the most that each entry of a selective upload stands for.
+
+        Unless it `is_raw`, the gradient has passed through a defense, and its rows no longer span the records.
+        """
         self._biased = block.bias is not None
         self._axes = [Axes.join(side) for side in zip(*filter(None, axes), strict=True)]
         self._seen, self._target = seen, self._rotate(Gradient(seen))
         self._limits = limits
-        is_close = limits is None or bool((limits[1] - limits[0]).isfinite().all())
+        is_close = is_raw and (limits is None or bool((limits[1] - limits[0]).isfinite().all()))
         if limits is not None:  # so that its power is that of an entry of which something is known
             self._target = self._target / _mean((limits[0].isfinite() | limits[1].isfinite()).float()).sqrt().clamp(
                 min=1e-3

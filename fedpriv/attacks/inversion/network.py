@@ -6,6 +6,7 @@ Every tensor here has a leading dimension of attempts. An attempt is one restart
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -13,6 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from fedpriv.attacks.adaptation import Form
 from fedpriv.attacks.anatomy import Call, loaded, watch
 from fedpriv.attacks.inversion.relaxation import Relaxation
 from fedpriv.attacks.margins import errors
@@ -90,6 +92,18 @@ class Network:
         """Flat updates as one matrix for each block."""
         parts = self.layout.split(flat)
         return [block.matrix(parts) for block in self.blocks]
+
+    def through(self, forms: Sequence[Form], gradients: Sequence[Gradient], scale: Tensor) -> list[Gradient]:
+        """Each attempt's gradient as its defense would send it. Both come `scale` times as large."""
+        by_block = torch.cat([gradient.matrix().flatten(1) for gradient in gradients], 1) / scale[:, None]
+        flat = by_block.index_select(1, self._places.to(by_block.device))
+        sent = torch.stack([form(row) for form, row in zip(forms, flat, strict=True)])
+        return [Gradient(matrix) for matrix in self.split(sent * scale[:, None])]
+
+    @cached_property
+    def _places(self) -> Tensor:
+        """Of each coordinate of a flat update, among the blocks' entries."""
+        return torch.cat([matrix.flatten() for matrix in self.split(torch.arange(self.layout.size)[None])]).argsort()
 
     def errors(self, labels: Tensor) -> Callable[[Tensor], Tensor]:
         """The slope of these records' mean loss in their logits."""

@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from fedpriv.attacks.inversion.network import Network
 from fedpriv.attacks.inversion.records import RecordModel
-from fedpriv.attacks.inversion.search import Attempt, Outcome
+from fedpriv.attacks.inversion.search import Attempt, Outcome, forms_of
 
 _STEP_SIZE = 0.1
 _TOTAL_VARIATION = 0.01
@@ -18,14 +18,15 @@ class Matching:
     """The seen gradients and the candidates' own, as flat vectors over the coordinates that were sent."""
 
     def __init__(self, network: Network, attempts: Sequence[Attempt]) -> None:
-        self._network = network
+        self._network, self._forms = network, forms_of(attempts)
         self._weights = torch.stack([attempt.target.weights for attempt in attempts])
         self.seen = _flat(network.split(torch.stack([attempt.target.gradient for attempt in attempts])))
         self._sent = self.seen != 0 if attempts[0].target.limits else None
 
     def predict(self, x: Tensor, labels: Tensor) -> Tensor:
         run = self._network.run(self._weights, x, self._network.errors(labels))
-        flat = _flat([gradient.matrix() for gradient in run.gradients])
+        sent = self._network.through(self._forms, run.gradients, x.new_ones(len(x))) if self._forms else run.gradients
+        flat = _flat([gradient.matrix() for gradient in sent])
         return flat if self._sent is None else flat * self._sent
 
     def cosine_distance(self, x: Tensor, labels: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ import torch
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
+from fedpriv.attacks.adaptation import Form
 from fedpriv.attacks.inversion.geometry import Geometry
 from fedpriv.attacks.inversion.misfit import Misfit
 from fedpriv.attacks.inversion.network import Network
@@ -41,6 +42,11 @@ class Outcome:
     loss: Tensor
 
 
+def forms_of(attempts: Sequence[Attempt]) -> list[Form]:
+    """One for each, or none at all."""
+    return [attempt.target.form for attempt in attempts if attempt.target.form]
+
+
 def search(network: Network, records: RecordModel, attempts: Sequence[Attempt], steps: int) -> Outcome:
     labels = torch.stack([attempt.labels for attempt in attempts])
     weights = torch.stack([attempt.target.weights for attempt in attempts])
@@ -62,7 +68,7 @@ def search(network: Network, records: RecordModel, attempts: Sequence[Attempt], 
     if len(network.blocks) == 1:
         rates[1:3] = 0.0, 0.0  # with no other layer to tie them down, free slopes let any mixture of the records fit
     optimizer = torch.optim.Adam([{"params": [unknown]} for unknown in unknowns], betas=(0.9, 0.99), fused=True)
-    average = centers.clone()
+    average, forms = centers.clone(), forms_of(attempts)
     for step in range(steps):
         progress = step / steps
         for group, rate in zip(optimizer.param_groups, rates, strict=True):
@@ -75,7 +81,8 @@ def search(network: Network, records: RecordModel, attempts: Sequence[Attempt], 
         errors = (slopes - slopes.mean(2, keepdim=True) if is_balanced else slopes) * sizes.exp() / labels.shape[1]
         run = network.run(weights, x, errors.expand_as, widths, masks)
         loss = records.penalty(code, x, progress)
-        for misfit, gradient in zip(misfits, run.gradients, strict=True):
+        sent = network.through(forms, run.gradients, scale) if forms else run.gradients
+        for misfit, gradient in zip(misfits, sent, strict=True):
             loss = loss + misfit(gradient)
         for mask, site in zip(masks, network.dropouts, strict=True):
             loss = loss + (mask - 1).square().flatten(1).sum(1) * (1 / site.rate - 1) / 2
@@ -101,8 +108,9 @@ def _misfits(network: Network, attempts: Sequence[Attempt], scale: Tensor) -> li
     ranges: Sequence[tuple[Tensor, Tensor] | None] = [None] * len(seen)
     if limits := [target.limits for target in targets if target.limits]:
         ranges = list(zip(split([each.low for each in limits]), split([each.high for each in limits]), strict=True))
+    records, is_raw = len(attempts[0].labels), not forms_of(attempts)
     return [
-        Misfit(block, [one.geometry.axes[at] for one in attempts], seen[at], noise, ranges[at], len(attempts[0].labels))
+        Misfit(block, [one.geometry.axes[at] for one in attempts], seen[at], noise, ranges[at], records, is_raw)
         for at, block in enumerate(network.blocks)
     ]
 

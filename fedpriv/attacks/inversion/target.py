@@ -1,10 +1,11 @@
 """Turns any update into the same problem: find records whose mean gradient at these weights is this vector."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from torch import Tensor
 
+from fedpriv.attacks.adaptation import Adapted, Form
 from fedpriv.attacks.limits import Limits, noise_overall, noise_when_sent
 from fedpriv.federation.views import SeenUpdate
 
@@ -19,6 +20,7 @@ class Target:
     record_clip: float | None
     clip: float | None  # of each client's part of `gradient`
     labels: Tensor | None
+    form: Form | None = None  # a defense's: it is the form of the records' gradient that should match `gradient`
 
     @staticmethod
     def of(seen: SeenUpdate) -> "Target":
@@ -44,6 +46,16 @@ class Target:
             clip=recipe.update_clip and recipe.update_clip / distance,
             labels=seen.labels,
         )
+
+    @staticmethod
+    def through(adapted: Adapted) -> "Target":
+        """The update as the defense left it."""
+        undone, form = Target.of(adapted.undone), adapted.form
+        if form is None:
+            return undone
+        distance = adapted.sent.recipe.lr * adapted.sent.recipe.steps
+        sent = replace(Target.of(adapted.sent), weights=undone.weights)
+        return replace(sent, form=lambda gradient: form(gradient * distance) / distance)
 
     @property
     def bound(self) -> float:

@@ -84,7 +84,7 @@ class Trials:
             weights=world.layout.read(world.model),
             space=world.dataset.space,
             rule=plan.rule,
-            clip=plan.claim.clip if plan.claim else _UNKNOWN_CLIP,
+            clip=(plan.claim and plan.claim.clip) or _UNKNOWN_CLIP,
             divisor=None if self.unit == "user" else plan.work.batches.item(worst),
             opposed=self.relation == "replace-one",
             key=key,

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import singledispatch
 from typing import Any
 
@@ -14,6 +14,7 @@ from fedpriv.data import Holdings, Records
 from fedpriv.errors import UserError
 from fedpriv.experiment.config import Config
 from fedpriv.federation.behavior import Server
+from fedpriv.federation.messages import nobody
 from fedpriv.federation.node import Node
 from fedpriv.federation.views import Prior
 from fedpriv.models import Loss, loss_for
@@ -38,6 +39,7 @@ class Stage:
     reserved: Ints  # rows that an earlier game asks about: a later one leaves them where they are
     settled: bool = False  # training is over, so nothing can change
     isolated: tuple[int, ...] = ()  # clients that the server cuts off from the global model, in some rounds or all
+    players: Ints = field(default_factory=nobody)  # the clients of the party whose game is being posed
 
     @property
     def loss(self) -> Loss:
@@ -58,7 +60,7 @@ class Stage:
     def prior(self) -> Prior:
         """A copy for one adversary."""
         auxiliary = self.auxiliary()
-        return Prior(copy.deepcopy(self.model), self.space, auxiliary.x, auxiliary.y, self.loss)
+        return Prior(copy.deepcopy(self.model), self.space, auxiliary.x, auxiliary.y, self.loss, self.config.defense)
 
 
 @dataclass(frozen=True, eq=False)

@@ -43,9 +43,9 @@ def _(choice: ClassInversion, name: str, stage: Stage, secret: Key, own: Key) ->
 @pose.register
 def _(choice: Gan, name: str, stage: Stage, secret: Key, own: Key) -> Game:
     work, classes = stage.plan.work, stage.space.classes
-    if choice.count >= work.clients:
-        raise UserError(f"client.count: {choice.count} of {work.clients} clients leaves no victim. Lower it.")
-    stage.check_not_isolated(range(choice.count))
+    if len(stage.players) >= work.clients:
+        raise UserError(f"client.count: {len(stage.players)} of {work.clients} clients leaves no victim. Lower it.")
+    stage.check_not_isolated(stage.players.tolist())
     if choice.fake_label is not None and (choice.fake_label == choice.label or choice.fake_label >= classes):
         raise UserError(f"client.fake_label: give a class from 0 to {classes - 1} other than client.label.")
     if work.rounds * work.cohort < 2 * work.clients:
@@ -54,7 +54,7 @@ def _(choice: Gan, name: str, stage: Stage, secret: Key, own: Key) -> Game:
             "Raise rounds or cohort, or use observer=class_inversion."
         )
     rows, offsets = stage.holdings.rows, stage.holdings.offsets
-    theirs = np.arange(len(rows)) < offsets[choice.count]
+    theirs = np.isin(np.arange(work.clients), stage.players).repeat(stage.holdings.sizes)
     kept = ~(theirs & (stage.train.y[rows] == choice.label).numpy()) | np.isin(rows, stage.reserved)
     stage = replace(stage, holdings=Holdings(rows[kept], np.append(0, kept.cumsum())[offsets]))
     _check(stage, [choice.label], "client.label")

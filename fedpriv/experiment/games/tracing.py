@@ -24,14 +24,14 @@ _COUNTS = "turns", "ascents"  # in an attacking client's memory
 
 @pose.register
 def _(choice: PassiveMembership, name: str, stage: Stage, secret: Key, own: Key) -> Game:
-    clients = stage.plan.work.clients
-    if choice.count >= clients:
+    clients, players = stage.plan.work.clients, stage.players
+    if len(players) >= clients:
         raise UserError(
-            f"client.count: {choice.count} attackers among {clients} clients leave nobody to attack. "
+            f"client.count: {len(players)} attackers among {clients} clients leave nobody to attack. "
             "Lower it, or raise clients."
         )
-    stage.check_not_isolated(range(choice.count))
-    honest = np.arange(choice.count, clients)
+    stage.check_not_isolated(players.tolist())
+    honest = np.setdiff1d(np.arange(clients), players)
     count = _how_many(choice.targets, int(stage.holdings.sizes[honest].sum()))
     challenge = draw_challenge(stage, count, honest, secret, "client.targets")
     targets = challenge.targets
@@ -40,7 +40,7 @@ def _(choice: PassiveMembership, name: str, stage: Stage, secret: Key, own: Key)
         pooled = sum((recall(memory, targets) for memory in outcome.memories.values()), recall({}, targets))
         turns, ascents = (sum(int(each.get(key, 0)) for each in outcome.memories.values()) for key in _COUNTS)
         ascended = ascents / max(turns, 1) if isinstance(choice, GradientAscent) else None
-        return {name: _judge(challenge, pooled, ascended, outcome, "clients", choice.count)}
+        return {name: _judge(challenge, pooled, ascended, outcome, "clients", len(players))}
 
     terms = Terms(stage.plan, stage.config.secure, stage.config.defense)
     averaging = Averaging.of(terms, stage.config.algorithm, honest)
@@ -67,7 +67,7 @@ def _(choice: MembershipServer, name: str, stage: Stage, secret: Key, own: Key) 
         return {name: _judge(challenge, server.evidence, ascended, outcome, "server")}
 
     plan, optimizer = stage.plan, stage.config.algorithm.server_optimizer
-    after = replace(challenge.stage, isolated=tuple(holders.unique().tolist()) if choice.isolate else ())
+    after = replace(challenge.stage, isolated=(*stage.isolated, *(holders.unique().tolist() if choice.isolate else ())))
     return Game(after, BriefedServer(choice, targets, holders, plan.weights, pulls(plan), optimizer), score)
 
 

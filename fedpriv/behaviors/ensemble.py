@@ -1,0 +1,122 @@
+"""Running several servers and groups of clients in one round, each within its own rounds."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from torch import Tensor
+
+from fedpriv.errors import RunError
+from fedpriv.federation.behavior import Client, Dispatch, Server, Turn
+from fedpriv.federation.messages import Assignment, nobody
+from fedpriv.federation.views import SeenUpdate
+from fedpriv.foreign import blaming, is_own
+from fedpriv.privacy.workload import Ints
+
+
+def is_trusted(server: object) -> bool:
+    """Whether central DP can rely on this running server to say when it acts on what it knows.
+
+    Even holding back can give away an update or a cohort, so no test of a user's server's wishes would do.
+    """
+    return not is_own(server) or getattr(server, "passive", False) is True
+
+
+@dataclass(frozen=True, eq=False)
+class Guarded:
+    """A running server whose choice is the user's. Its wishes are checked, and it cannot touch the global model."""
+
+    key: str
+    choice: object
+    server: Server
+
+    def dispatch(self, round: int, cohort: Ints, weights: Tensor) -> Dispatch:
+        with blaming(self.key, self.choice):
+            wish: object = self.server.dispatch(round, cohort, weights.clone())
+            if not isinstance(wish, Dispatch):
+                raise RunError(f"{self.key}: dispatch gave {wish!r:.60} in round {round}. Return a fedpriv.Dispatch.")
+            crafted = tuple(Assignment(each.weights.to(weights), np.array(_ids(each.clients))) for each in wish.crafted)
+            ids = (_ids(each) for each in (wish.watch, wish.discard, wish.sybils, wish.muted))
+            watch, discard, sybils, muted = ids
+        if wrong := [tuple(each.weights.shape) for each in crafted if each.weights.shape != weights.shape]:
+            raise RunError(
+                f"{self.key}: it crafted weights of shape {wrong[0]} in round {round}. Give {tuple(weights.shape)}."
+            )
+        if is_own(self.server) and is_trusted(self.server) and (crafted or discard or sybils or muted):
+            raise RunError(f"{self.key}: it is passive, but did more than watch in round {round}. Set passive = False.")
+        informed = wish.informed or not is_trusted(self.server)
+        return Dispatch(tuple(each for each in crafted if len(each.clients)), watch, discard, informed, sybils, muted)
+
+    def observe(self, seen: SeenUpdate) -> None:
+        with blaming(self.key, self.choice):
+            self.server.observe(replace(seen, weights=seen.weights.clone()) if is_own(self.server) else seen)
+
+
+def _ids(clients: Sequence[int] | Ints) -> tuple[int, ...]:
+    return tuple(map(int, clients))
+
+
+@dataclass(frozen=True, eq=False)
+class Scheduled:
+    """A server that is honest outside its rounds."""
+
+    key: str
+    server: Server
+    rounds: range
+    crafters: dict[int, tuple[int, str]]  # shared by a run's servers: when each client last got weights, and from whom
+
+    def dispatch(self, round: int, cohort: Ints, weights: Tensor) -> Dispatch:
+        if round not in self.rounds:
+            return Dispatch()
+        wish = self.server.dispatch(round, cohort, weights)
+        for client in (client for each in wish.crafted for client in np.intersect1d(each.clients, cohort).tolist()):
+            when, who = self.crafters.get(client, (0, self.key))
+            if when == round and who != self.key:
+                raise RunError(
+                    f"{self.key}: it and {who} both craft weights for client {client} in round {round}, and only one "
+                    "model can be sent. Give them other victims, or other rounds."
+                )
+            self.crafters[client] = round, self.key
+        return wish
+
+    def observe(self, seen: SeenUpdate) -> None:
+        self.server.observe(seen)
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    key: str
+    behavior: Client
+    clients: Ints
+    rounds: range
+
+    def plays(self, clients: Ints) -> Ints:
+        with blaming(self.key, self.behavior):
+            mine = np.intersect1d(clients, self.clients)
+            return np.intersect1d(mine, self.behavior.plays(mine)).astype(np.int64)
+
+    def act(self, turn: Turn) -> Tensor | None:
+        if turn.round not in self.rounds:
+            return None
+        with blaming(self.key, self.behavior):
+            update: object = self.behavior.act(
+                replace(turn, weights=turn.weights.clone()) if is_own(self.behavior) else turn
+            )
+        if update is None or isinstance(update, Tensor):
+            return update
+        raise RunError(
+            f"{self.key}: act gave a {type(update).__name__} in round {turn.round}. Return a tensor or None."
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Groups:
+    """Client behaviors on disjoint sets of clients, as one."""
+
+    groups: Sequence[Group]
+
+    def plays(self, clients: Ints) -> Ints:
+        return np.sort(np.concatenate([nobody(), *(group.plays(clients) for group in self.groups)]))
+
+    def act(self, turn: Turn) -> Tensor | None:
+        return next(group for group in self.groups if turn.client in group.clients).act(turn)
