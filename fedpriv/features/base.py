@@ -78,9 +78,7 @@ def extract(dataset: Dataset, name: str, recipe: str, build: Callable[[], Transf
 @torch.no_grad()
 def _compute(name: str, transform: Transform, space: Space, places: list[tuple[Tensor, int]]) -> Tensor:
     console = Console(stderr=True)
-    console.print(
-        f"Computing {name} features once. They are as private as the data, and stay in {root()}", markup=False
-    )
+    console.out(f"Computing {name} features once. They are as private as the data. Cache: {root()}", highlight=False)
     rows = []
     starts = range(0, len(places), BATCH)
     for start in track(starts, name, console=console, transient=True, disable=not console.is_terminal):
