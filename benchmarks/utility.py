@@ -2,7 +2,7 @@
 
     python benchmarks/utility.py [--mnist FOLDER] [--fashion FOLDER] [--cifar10 PATH] [key=value ...]
 
-It runs the scenario `dp_utility_NAME` for each data set given. Choose settings with benchmarks/tune.py, never with this.
+It runs the scenario `dp_utility_NAME` for each data set given. To tune, add data.validation=0.2.
 """
 
 import argparse
