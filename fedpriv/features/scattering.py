@@ -49,7 +49,7 @@ def scatter(pixels: Tensor) -> Tensor:
     blurred = [
         _blur(height, step) @ (maps @ _blur(width, step).T) for maps, step in ((gray, 1), (fine, 1), (coarse, 2))
     ]
-    return torch.cat(blurred, 1).unflatten(0, (records, colors)).transpose(1, 2)
+    return torch.cat(blurred, 1).view(records, colors, PATHS, *blurred[0].shape[2:]).transpose(1, 2)
 
 
 def _moduli(maps: Tensor, scale: int) -> Tensor:

@@ -13,7 +13,8 @@ from fedpriv.space import Space
 def settings(tmp_path):
     for seed, name in enumerate(("data", "other")):
         x = np.random.default_rng(seed).integers(256, size=(50, 8, 8), dtype=np.uint8)
-        np.savez(tmp_path / name, x=x, y=np.arange(50) % 5)
+        y = np.arange(50) % 5
+        np.savez(tmp_path / name, x_train=x[:40], y_train=y[:40], x_test=x[40:], y_test=y[40:])
     return {"data": fedpriv.Npz(path=str(tmp_path / "data.npz")), "clients": 40, "rounds": 1, "seed": 0}
 
 
