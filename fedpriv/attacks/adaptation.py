@@ -20,6 +20,7 @@ from fedpriv.rng import Key
 _MOST_RECORDS = 128  # in a stand-in
 _STEPS = 20
 _ROUNDING = 1e-5  # relative: an error below this is not noise
+_MEDIAN_GAP = 0.954  # between two standard normal draws
 _TINY = 1e-30
 
 Form = Callable[[Tensor], Tensor]
@@ -50,8 +51,13 @@ def adapt(seen: SeenUpdate, prior: Prior, key: Key) -> Adapted:
         if smooth is None:
             return Adapted(sent, sent)
         form = _form(defense, recipe.update_clip)
-        undone, retried = _undo(form, seen.update, usual), _undo(form, trial, usual)
-    lost = _size(retried - _nearest_multiple(retried, stand_in)) / (_size(retried) + _TINY)
+        retried = _undo(form, trial, usual)
+        if (lost := _lost(retried, stand_in)) >= _lost(trial, stand_in):
+            # Solving made the stand-in worse. The update is read as it is, with the noise of a typical coordinate.
+            again = defense.transform(stand_in.clone(), key.child("again"), {}).detach().to(stand_in)
+            typical = float(factor * (tried - again).abs().median()) / _MEDIAN_GAP / math.sqrt(len(seen.clients))
+            return Adapted(_with_noise(seen, seen.update, math.hypot(recipe.noise, growth * typical)), sent, form)
+        undone = _undo(form, seen.update, usual)
     estimate = _with_noise(seen, undone, lost * _size(undone))
     return Adapted(estimate, sent, form) if estimate.recipe.noise else Adapted(estimate, estimate)
 
@@ -101,6 +107,11 @@ def _undo(form: Form, sent: Tensor, start: Tensor) -> Tensor:
 
     optimizer.step(misfit)
     return unknown.detach() * unit if unknown.isfinite().all() else sent
+
+
+def _lost(estimate: Tensor, truth: Tensor) -> float:
+    """The share of an estimate that is error, whatever its scale."""
+    return _size(estimate - _nearest_multiple(estimate, truth)) / (_size(estimate) + _TINY)
 
 
 def _with_noise(seen: SeenUpdate, update: Tensor, noise: float) -> SeenUpdate:

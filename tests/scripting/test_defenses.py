@@ -222,3 +222,18 @@ def test_the_search_passes_each_coordinate_through_the_form_in_its_own_place():
     blocks = [Gradient(matrix) for matrix in network.split(2 * seen.update[None])]
     through = network.through([lambda flat: flat.flip(0) ** 2], blocks, scale)
     torch.testing.assert_close([each.rows for each in through], network.split(2 * seen.update.flip(0)[None] ** 2))
+
+
+def test_a_form_that_cannot_be_undone_leaves_the_update_as_it_is_and_goes_to_the_search():
+    theft, _, sent = defended(Quantize(1), records=4)
+    adapted = adapt(sent, theft.prior, KEY)
+    assert adapted.undone.update is sent.update and adapted.form is not None
+
+
+def test_a_whole_report_names_the_author_and_each_party(tmp_path):
+    parties = {"thief": {"server": "readout"}, "reader": {"observer": "loss_threshold"}}
+    result = fedpriv.run(**small(defense=Blur(claimed=4), parties=parties, rounds=1), out=tmp_path)
+    page = result.report.read_text("utf-8")
+    assert "rests on its author" in page.partition("</header>")[0]
+    assert "by an observer of the released model" in page or "by the server" in page  # the first has no party
+    assert result.table["vouched_by"][0] == "Blur"

@@ -32,10 +32,10 @@ class Misfit:
     ) -> None:
         """`limits` are the least and the most that each entry of a selective upload stands for.
 
-        Unless it `is_raw`, the gradient has passed through a defense, and its rows no longer span the records.
+        Unless it `is_raw`, the gradient has passed through a defense, and keeps neither its rows nor its axes.
         """
         self._biased = block.bias is not None
-        self._axes = [Axes.join(side) for side in zip(*filter(None, axes), strict=True)]
+        self._axes = [Axes.join(side) for side in zip(*filter(None, axes), strict=True)] if is_raw else []
         self._seen, self._target = seen, self._rotate(Gradient(seen))
         self._limits = limits
         is_close = is_raw and (limits is None or bool((limits[1] - limits[0]).isfinite().all()))

@@ -65,8 +65,9 @@ def search(network: Network, records: RecordModel, attempts: Sequence[Attempt], 
 
     unknowns = [unknown.requires_grad_() for unknown in (code, slopes, sizes, *masks)]
     rates = [_CODE_RATE, _SLOPE_RATE, _SIZE_RATE, *[_MASK_RATE] * len(masks)]
-    if len(network.blocks) == 1:
-        rates[1:3] = 0.0, 0.0  # with no other layer to tie them down, free slopes let any mixture of the records fit
+    if len(network.blocks) == 1 or forms_of(attempts):
+        # With no other layer to tie them down, or behind a lossy defense, free slopes let any mixture of records fit.
+        rates[1:3] = 0.0, 0.0
     optimizer = torch.optim.Adam([{"params": [unknown]} for unknown in unknowns], betas=(0.9, 0.99), fused=True)
     average, forms = centers.clone(), forms_of(attempts)
     for step in range(steps):
