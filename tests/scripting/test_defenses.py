@@ -235,5 +235,5 @@ def test_a_whole_report_names_the_author_and_each_party(tmp_path):
     result = fedpriv.run(**small(defense=Blur(claimed=4), parties=parties, rounds=1), out=tmp_path)
     page = result.report.read_text("utf-8")
     assert "rests on its author" in page.partition("</header>")[0]
-    assert "by an observer of the released model" in page or "by the server" in page  # the first has no party
+    assert "by an observer of the released model" in page or "by the server" in page  # the leading attack shows none
     assert result.table["vouched_by"][0] == "Blur"
