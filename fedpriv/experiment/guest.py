@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
 from torch import nn
 
 from fedpriv.behaviors import HonestClient, HonestServer, Inversion, Thief, Vigilant
@@ -18,6 +19,7 @@ from fedpriv.flower.guest import AppData, AppEngine, AppModel, FlowerApp, Survey
 from fedpriv.models import BatchNormPolicy
 from fedpriv.models.batch_norm import batch_norms
 from fedpriv.privacy import NoPrivacy
+from fedpriv.privacy.plan import Plan
 
 _DEFAULTS = Config(data=AppData(), model=AppModel(), partition=Natural())
 _TRIALS = 2000  # each is a call of the app, whose cost no forecast knows
@@ -65,11 +67,21 @@ def welcome(config: Config) -> Config:
     )
 
 
-def batch_norm_for(config: Config, model: nn.Module) -> BatchNormPolicy:
+def weighed(config: Config, plan: Plan) -> Plan:
+    """An app's counts come from its records, so under a guarantee they weigh nothing."""
+    if not isinstance(app := config.algorithm, FlowerApp) or plan.update_clip is not None:
+        return plan
+    if plan.claim is not None:  # a defense's
+        return replace(plan, weights=np.ones(plan.work.clients))
+    examples = np.array([visit.examples or 0 for visit in app.survey.visits], float)
+    return replace(plan, weights=examples) if examples.min() > 0 else plan
+
+
+def batch_norm_for(config: Config, model: nn.Module, is_private: bool) -> BatchNormPolicy:
     """An app's layers cannot be converted."""
     if not is_hosting(config) or not (layers := batch_norms(model)):
         return config.batch_norm
-    if not isinstance(config.privacy, NoPrivacy):
+    if is_private:
         raise UserError(
             f"algorithm.app: under DP the statistics of batch norm layer '{next(iter(layers))}' cannot leave the "
             "clients, and the model is of no use without them. Use nn.GroupNorm in the app, or privacy=none."
@@ -77,13 +89,13 @@ def batch_norm_for(config: Config, model: nn.Module) -> BatchNormPolicy:
     return "batch"
 
 
-def notes_on(config: Config) -> Iterator[str]:
+def notes_on(config: Config, is_private: bool) -> Iterator[str]:
     """What the user should know of how the app trains."""
     if not isinstance(app := config.algorithm, FlowerApp):
         return
     survey, habit = app.survey, app.survey.visits[0].habit
     if not survey.repeats:
-        if not isinstance(config.privacy, NoPrivacy):
+        if is_private:
             raise UserError(f"algorithm.app: {_UNREPEATABLE}. Move that state into the context, or seed the generator.")
         yield f"This run does not repeat: {_UNREPEATABLE}."
     yield f"In a turn of the app, client 0 takes {habit}."

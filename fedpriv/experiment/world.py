@@ -62,9 +62,9 @@ class World:
         watched = bool(attackers) or config.record != Record()
         with self.shared_key.child("model").as_torch_default():
             model = config.model.build(space)
-            policy = guest.batch_norm_for(config, model)
+            policy = guest.batch_norm_for(config, model, unit is not None)
             admitted = admit(model, space, policy, unit=unit, watched=watched)
-        return replace(admitted, notes=(*admitted.notes, *guest.notes_on(config)))
+        return replace(admitted, notes=(*admitted.notes, *guest.notes_on(config, unit is not None)))
 
     @property
     def model(self) -> nn.Module:
@@ -102,7 +102,7 @@ class World:
         work = config.algorithm.workload(sizes, cohort, config.rounds, self.layout.size)
         work = replace(work, classes=self.dataset.space.classes, tolerance=config.tolerance)
         with blaming("privacy", config.privacy, UserError):
-            plan = self._labelled(config.algorithm.plan(config.privacy, work))
+            plan = guest.weighed(config, self._labelled(config.algorithm.plan(config.privacy, work)))
         trust.check_plan(config, plan)
         aggregating.check_plan(config, plan)
         refusals.check_defense(config, plan)

@@ -82,10 +82,7 @@ class FlowerApp(Surveying):
                 "privacy.unit: instance-level DP clips each record's gradient in batches that fedpriv samples, and an "
                 "app runs a training loop of its own. Use privacy.unit=user, or algorithm=fedavg with the app's model."
             )
-        examples = [visit.examples or 0 for visit in self.survey.visits]
-        # A count comes from the records, so it may weigh an update only where no bound rests on the weights.
-        is_unbounded = plan.claim is None and plan.update_clip is None
-        return replace(plan, weights=np.array(examples, float)) if is_unbounded and min(examples) > 0 else plan
+        return plan
 
     def engine(self, model: nn.Module, example: Tensor, loss: Loss) -> Engine:
         return AppEngine(self.survey, model, engine_for(model, example, "loop", loss), not self.attack_anyway)
