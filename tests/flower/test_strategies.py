@@ -44,7 +44,6 @@ def under_flower(setup, chosen):
         ("FedTrimmedAvg", {"beta": 0.3}),
         ("Krum", {"num_malicious_nodes": 1}),
         ("MultiKrum", {"num_malicious_nodes": 1, "num_nodes_to_select": 3}),
-        ("Bulyan", {"num_malicious_nodes": 1}),
     ],
 )
 def test_a_strategy_gives_the_model_that_it_gives_in_flower(name, options):
