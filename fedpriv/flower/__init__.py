@@ -1,6 +1,8 @@
-"""The Flower apps that every run goes through, and the grid that runs them in this process."""
+"""The Flower apps that every run goes through, and the runtimes that carry their messages.
 
-from fedpriv.flower.apps import Nodes, client_app, server_app
-from fedpriv.flower.grid import run_in_process
+Names load on first use, since some of Flower's processes import this package and need no torch.
+"""
 
-__all__ = ["Nodes", "client_app", "run_in_process", "server_app"]
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,30 +1,20 @@
 """The ServerApp and the ClientApp, on Flower's Message API."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from flwr.app import Context, Message, MessageType, RecordDict
 from flwr.clientapp import ClientApp
+from flwr.clientapp.typing import Mod
 from flwr.serverapp import Grid, ServerApp
 from torch import Tensor
 
 from fedpriv.errors import RunError
 from fedpriv.federation.messages import Order, Reply
 from fedpriv.federation.node import Node
-from fedpriv.flower.records import (
-    pack_host,
-    pack_order,
-    pack_reply,
-    pack_tensors,
-    unpack_host,
-    unpack_order,
-    unpack_reply,
-    unpack_tensors,
-)
-from fedpriv.secagg import Host, Stage
-
-_SECRETS = "secure aggregation"
+from fedpriv.flower.mail import keep_host, take_host
+from fedpriv.flower.records import pack_order, pack_reply, pack_tensors, unpack_order, unpack_reply, unpack_tensors
 
 
 @dataclass(frozen=True)
@@ -68,24 +58,27 @@ def server_app(program: Callable[[Nodes], None]) -> ServerApp:
     return app
 
 
-def client_app(node: Node) -> ClientApp:
+def work(node: Node, index: int, order: Order, state: RecordDict) -> Reply:
+    """The node's work, with what its clients remember taken from `state` and put back."""
+    stored, host = state.array_records, take_host(state)
+    remembering = node.remembering(order.clients)
+    memory = {each: unpack_tensors(stored[str(each)]) for each in remembering.tolist() if str(each) in stored}
+    reply = node.work(index, order, memory, host)
+    keep_host(state, host, order.request)
+    for client, tensors in memory.items():
+        if tensors or str(client) in stored:
+            state[str(client)] = pack_tensors(tensors)
+    return reply
+
+
+def client_app(node: Node, mods: Sequence[Mod] = ()) -> ClientApp:
     """An app that trains whichever of its clients a message names. What they remember lives in the node's context."""
-    app = ClientApp()
+    app = ClientApp(mods=list(mods))
 
     @app.train()
     def train(message: Message, context: Context) -> Message:
         order, index = unpack_order(message.content)
-        stored = context.state.array_records
-        remembering = node.remembering(order.clients)
-        memory = {each: unpack_tensors(stored[str(each)]) for each in remembering.tolist() if str(each) in stored}
-        # Taken out, so that an aggregation's secrets are gone once it ends.
-        host = unpack_host(kept) if (kept := context.state.config_records.pop(_SECRETS, None)) else Host()
-        reply = node.work(index, order, memory, host)
-        if order.request is not None and order.request.stage != Stage.UNMASKING:
-            context.state[_SECRETS] = pack_host(host)
-        for client, tensors in memory.items():
-            if tensors or str(client) in stored:
-                context.state[str(client)] = pack_tensors(tensors)
+        reply = work(node, index, order, context.state)
         return Message(pack_reply(reply, sparse=node.plan.last_cut is not None), reply_to=message)
 
     @app.query()

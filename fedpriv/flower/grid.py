@@ -1,10 +1,12 @@
 """A Flower grid whose nodes live in this process: no Ray, no socket and no telemetry."""
 
 import copy
+import math
+import time
 from collections.abc import Iterable, Sequence
 from itertools import count
 
-from flwr.app import Context, Message, RecordDict
+from flwr.app import Context, Error, Message, RecordDict
 from flwr.clientapp import ClientApp
 from flwr.serverapp import Grid, ServerApp
 
@@ -46,12 +48,12 @@ class InProcessGrid(Grid):
     def get_node_ids(self) -> list[int]:
         return list(self._contexts)
 
-    def push_messages(self, messages: Iterable[Message]) -> list[str]:
+    def deliver(self, messages: Iterable[Message]) -> list[Message]:
         # A copy, as a network would give: strategies share one content among all recipients. Array bytes stay shared.
-        replies = {
-            next(self._ids): self._app(copy.deepcopy(message), self._contexts[message.metadata.dst_node_id])
-            for message in messages
-        }
+        return [self._app(copy.deepcopy(each), self._contexts[each.metadata.dst_node_id]) for each in messages]
+
+    def push_messages(self, messages: Iterable[Message]) -> list[str]:
+        replies = {next(self._ids): reply for reply in self.deliver(messages)}
         self._replies |= replies
         return list(replies)
 
@@ -63,11 +65,30 @@ class InProcessGrid(Grid):
 
 
 def identify() -> None:
-    """Let this process make a server's messages."""
-    TaskIdentity.run_id, TaskIdentity.node_id, TaskIdentity.task_id = RUN, _SERVER, 1
+    """Let this process make a server's messages, unless Flower's own runtime already has."""
+    try:
+        _ = TaskIdentity.run_id
+    except RuntimeError:
+        TaskIdentity.run_id, TaskIdentity.node_id, TaskIdentity.task_id = RUN, _SERVER, 1
 
 
 def run_in_process(server: ServerApp, client: ClientApp, nodes: int, states: Sequence[RecordDict] = ()) -> None:
     """The nodes keep their state in `states`, if it is given."""
+    serve(server, InProcessGrid(client, nodes, states))
+
+
+def serve(server: ServerApp, grid: Grid) -> None:
+    """Run it in this thread."""
     identify()
-    server(InProcessGrid(client, nodes, states), Context(RUN, _SERVER, {}, RecordDict(), {}))
+    server(grid, Context(RUN, _SERVER, {}, RecordDict(), {}))
+
+
+def gather(grid: Grid, messages: Sequence[Message], poll: float, timeout: float = math.inf) -> list[Message]:
+    """The reply to each message, or an error in its place. Flower's `send_and_receive` sleeps up to 3 s at a time."""
+    sent, deadline = list(grid.push_messages(messages)), time.monotonic() + timeout
+    replies: dict[str, Message] = {}
+    while (waiting := [each for each in sent if each and each not in replies]) and time.monotonic() < deadline:
+        time.sleep(poll)
+        replies |= {reply.metadata.reply_to_message_id: reply for reply in grid.pull_messages(waiting)}
+    late = Error(0, f"no reply within {timeout:g} s")
+    return [replies.get(each.metadata.message_id) or Message(late, reply_to=each) for each in messages]

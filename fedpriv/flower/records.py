@@ -8,15 +8,10 @@ import numpy as np
 import torch
 from flwr.app import Array, ArrayRecord, ConfigRecord, MetricRecord, RecordDict
 from numpy.typing import NDArray
-from pydantic import ConfigDict, TypeAdapter
 from torch import Tensor
 
 from fedpriv.federation.messages import Assignment, Diagnostics, Order, Reply
-from fedpriv.secagg import Host, Mail, Member, Request, Stage
-
-_AS_TEXT = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
-_MAIL = TypeAdapter[Mail](Mail, config=_AS_TEXT)
-_MEMBERS = TypeAdapter(dict[int, Member], config=_AS_TEXT)
+from fedpriv.flower.mail import pack_mail, pack_request, unpack_mail, unpack_request
 
 
 def pack_order(order: Order, node: int) -> RecordDict:
@@ -29,7 +24,7 @@ def pack_order(order: Order, node: int) -> RecordDict:
             "coordinates": pack_tensors(parts),
             "clients": _pack({str(index): each.clients for index, each in assignments.items()}),
             "roles": _pack({role: getattr(order, role) for role in ("apart", "pooled", "sybils", "colluders")}),
-            **({} if order.request is None else {"request": _pack_request(order.request)}),
+            **({} if order.request is None else {"request": pack_request(order.request)}),
         }
     )
 
@@ -39,7 +34,7 @@ def unpack_order(content: RecordDict) -> tuple[Order, int]:
     weights, parts = unpack_tensors(arrays["weights"]), unpack_tensors(arrays["coordinates"])
     clients, roles = _unpack(arrays["clients"]), _unpack(arrays["roles"])
     assignments = tuple(Assignment(weights[index], clients[index], parts.get(index)) for index in weights)
-    request = _unpack_request(content.config_records["request"]) if "request" in content else None
+    request = unpack_request(content.config_records["request"]) if "request" in content else None
     order = Order(turn["round"], assignments, wave=turn["wave"], clip=turn["clip"] or None, request=request, **roles)
     return order, turn["node"]
 
@@ -53,7 +48,7 @@ def pack_reply(reply: Reply, sparse: bool) -> RecordDict:
             "training": MetricRecord({"loss": diagnostics.loss, "records": diagnostics.records, "votes": reply.votes}),
             "events": MetricRecord(dict(diagnostics.events)),
             "attendance": ConfigRecord({"absent": reply.absent.tolist(), "leaving": reply.leaving}),
-            "mail": ConfigRecord({"mail": _MAIL.dump_json(reply.mail)}),
+            "mail": pack_mail(reply.mail),
         }
     )
 
@@ -64,28 +59,8 @@ def unpack_reply(content: RecordDict) -> Reply:
     training, events = cast(dict[str, Any], content["training"]), cast(dict[str, int], content["events"])
     diagnostics = Diagnostics(training["loss"], training["records"], Counter(dict(events)))
     attendance = cast(dict[str, Any], content["attendance"])
-    absent, mail = np.array(attendance["absent"], np.int64), _MAIL.validate_json(cast(bytes, content["mail"]["mail"]))
+    absent, mail = np.array(attendance["absent"], np.int64), unpack_mail(content.config_records["mail"])
     return Reply(int(node), total, apart, diagnostics, training["votes"], absent, attendance["leaving"], mail)
-
-
-def pack_host(host: Host) -> ConfigRecord:
-    """For the node's own state. It never goes into a message."""
-    return ConfigRecord({"members": _MEMBERS.dump_json(host.members)})
-
-
-def unpack_host(record: ConfigRecord) -> Host:
-    return Host(_MEMBERS.validate_json(cast(bytes, record["members"])))
-
-
-def _pack_request(request: Request) -> ConfigRecord:
-    return ConfigRecord(
-        {"stage": int(request.stage), "threshold": request.threshold, "mail": _MAIL.dump_json(request.mail)}
-    )
-
-
-def _unpack_request(record: ConfigRecord) -> Request:
-    fields = cast(dict[str, Any], record)
-    return Request(Stage(fields["stage"]), fields["threshold"], _MAIL.validate_json(fields["mail"]))
 
 
 def pack_tensors(tensors: Mapping[Any, Tensor], sparse: bool = False) -> ArrayRecord:
