@@ -1,0 +1,44 @@
+"""The two apps that `flwr run` starts. Whatever needs torch is imported late: Flower loads this for every message."""
+
+import shlex
+from collections.abc import Mapping
+from functools import lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from fedpriv.flower.supernode import RefusalError, configured_server_app, site_app
+
+if TYPE_CHECKING:
+    from fedpriv.experiment.agreement import Agreement
+    from fedpriv.flower import Nodes
+    from fedpriv.flower.site import Site
+
+
+@lru_cache(maxsize=1)  # for simulated nodes, whose processes last
+def _agreement(settings: str) -> "Agreement":
+    from fedpriv.cli.overrides import parse
+    from fedpriv.experiment.agreement import Agreement
+
+    return Agreement.read(parse(shlex.split(settings)))
+
+
+def _lead(nodes: "Nodes", config: Mapping[str, Any]) -> None:
+    from fedpriv.experiment.choices import checked
+    from fedpriv.experiment.deployment import lead
+    from fedpriv.experiment.launch import fresh_folder
+    from fedpriv.settings import Positive
+
+    out = Path(str(config["out"])).expanduser() if config["out"] else fresh_folder(Path("runs"), "deployed")
+    lead(_agreement(str(config["settings"])), nodes, out, checked("timeout", Positive, config["timeout"]))
+
+
+def _open(client: int, config: Mapping[str, Any], is_simulated: bool) -> "Site":
+    if "settings" not in config:
+        raise RefusalError("its --node-config has no settings='...', and it takes none from the server")
+    from fedpriv.experiment.site import open_site
+
+    return open_site(_agreement(str(config["settings"])), client, config, is_simulated)
+
+
+server = configured_server_app(_lead)
+client = site_app(_open)
