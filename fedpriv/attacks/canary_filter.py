@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.covariance import ledoit_wolf
 
 _MOST_TIMES = 500  # beyond this, a pilot says too little about how each pair of times is correlated
 
@@ -27,6 +26,8 @@ class Filter:
     @staticmethod
     def fit(noise: NDArray[np.float64]) -> "Filter":
         """From the readings of pilot canaries whose coins all fell alike."""
+        from sklearn.covariance import ledoit_wolf  # slow to import, and only an audit needs it
+
         stds = noise.std(0)
         # A few readings give rough spreads, and equal ones are the better guess until they clearly differ.
         if stds.min() == 0 or np.log(stds).std() < 2 / np.sqrt(len(noise)):

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from flwr.clientapp import ClientApp
-from flwr.common.config import flatten_dict
 
 from fedpriv.errors import UserError
 
@@ -52,6 +51,8 @@ def trace_of(error: BaseException) -> str:
 
 
 def _read_project(folder: Path) -> tuple[str, Settings]:
+    from flwr.common.config import flatten_dict  # it brings urllib3, which opens a socket to look for IPv6
+
     path = folder / "pyproject.toml"
     try:
         table: Mapping[str, Any] = tomllib.loads(path.read_text("utf-8"))["tool"]["flwr"]["app"]
