@@ -51,7 +51,7 @@ class Config:
     audit: Canaries | None = None
     record: Record = field(default_factory=Record)
     personal: Personal = field(default_factory=Personal)
-    runtime: Literal["local"] = "local"
+    runtime: Literal["local", "flower"] = "local"
     nodes: Annotated[int, Field(ge=1, le=1024)] = 1
     device: Literal["auto", "cpu"] = "auto"
     eval_every: Index | None = None  # ten times a run; 0 is only at the end

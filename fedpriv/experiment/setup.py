@@ -12,7 +12,7 @@ from fedpriv.behaviors.ensemble import Group, Groups, Guarded, Scheduled
 from fedpriv.behaviors.singling import single_out
 from fedpriv.behaviors.watcher import Watcher
 from fedpriv.errors import UserError
-from fedpriv.experiment import aggregating, cast, guest, refusals
+from fedpriv.experiment import aggregating, cast, guest, refusals, runtime
 from fedpriv.experiment.cast import Member
 from fedpriv.experiment.exams import check_exam
 from fedpriv.experiment.expect import check_expectations
@@ -110,6 +110,7 @@ def set_up(world: World) -> Setup:
         config.threat,
         config.bind_masks,
     )
+    runtime.check(config, node)
     guest.attend(config, node, (*running.values(), recorder))
     model = GlobalModel.start(world.layout, world.layout.read(world.model), config.algorithm, plan)
     if aggregation := aggregating.aggregation_for(config, world.layout):
