@@ -24,6 +24,11 @@ class Terms:
     bind_masks: bool = False
     threat: Threat = field(default_factory=Threat)
 
+    @property
+    def honest(self) -> int:
+        """The clients below this id are the ones that a guarantee covers."""
+        return self.threat.honest(self.plan.work.clients)
+
     def crowd(self, cohort: Ints, watched: Sequence[int]) -> Ints:
         return self.threat.crowd(cohort, watched, self.plan.work.clients)
 
@@ -31,7 +36,8 @@ class Terms:
         """Of the sum of these clients' updates. The `muted` add nothing to it but their noise."""
         plan, ids = self.plan, np.array(clients)
         work, senders = plan.work, np.array([*clients, *muted])
-        noise = plan.client_noise_std(ids, senders[~np.isin(senders, self.threat.withholding(senders, work.clients))])
+        withholders = self.threat.withholding(senders, work.clients)
+        noise = plan.client_noise_std(ids, senders[~np.isin(senders, withholders)], len(withholders))
         upload = work.sharing and work.sharing.upload
         return Recipe(
             records=int(np.minimum(work.sizes[ids], work.batches[ids] * work.steps[ids]).sum()),

@@ -96,7 +96,11 @@ class DiscreteChannel:
         return add_up(self, shares)
 
     def client_variance(self, clients: Ints) -> float:
-        return (self._variance(len(clients)) + len(clients) / 6) * self.step**2
+        return self._variance(len(clients)) * self.step**2 + self.rounding_variance(len(clients))
+
+    def rounding_variance(self, senders: int) -> float:
+        """The part that is there even if they withhold their shares."""
+        return senders * self.step**2 / 6
 
     def admit(self, message: Tensor) -> Tensor:
         return message

@@ -127,11 +127,16 @@ class Plan:
             return 1.0
         return self.fixed_denominator or float(self.weights[clients].sum())
 
-    def client_noise_std(self, clients: Ints, sources: Ints | None = None) -> float:
-        """On each coordinate of the weighted mean of these clients' messages. By default the noise is their own."""
+    def client_noise_std(self, clients: Ints, sources: Ints | None = None, withholders: int = 0) -> float:
+        """On each coordinate of the weighted mean of these clients' messages.
+
+        It comes from the `sources`, by default themselves, and from the rounding of so many senders that add no noise.
+        """
         work, noisy = self.work, clients if sources is None else sources
         in_steps = (self.weights[noisy] * self.rule.lr * self.rule.noise / work.batches[noisy]) ** 2 * work.steps[noisy]
-        return math.sqrt(self.channel.client_variance(noisy) + in_steps.sum()) / float(self.weights[clients].sum())
+        rounding = self.channel.rounding_variance(withholders) if isinstance(self.channel, DiscreteChannel) else 0.0
+        variance = self.channel.client_variance(noisy) + in_steps.sum() + rounding
+        return math.sqrt(variance) / float(self.weights[clients].sum())
 
     def epsilon(self, ledger: Ledger) -> float:
         """The one that holds. Infinite where there is no guarantee."""
