@@ -79,7 +79,8 @@ def _masked(terms: Terms, order: Order, exchange: Exchange, key: Key) -> Arrival
     # Whom the colluders' keys and shares would leave alone in a sum, the server can read apart.
     colluders = np.union1d(order.colluders, order.sybils)
     crowds = graph.crowds(order.pooled, colluders) if len(colluders) else []
-    exposed = np.concatenate([nobody(), *(crowd for crowd in crowds if len(crowd) == 1 < len(crowds))])
+    alone = np.concatenate([nobody(), *(crowd for crowd in crowds if len(crowd) == 1)])
+    exposed = alone if len(crowds) > 1 else nobody()  # the only honest client's message is the sum itself
     aggregation = Aggregation.open(graph, ask)
     update = Request(Stage.UPDATE, graph.threshold, aggregation.inboxes)
     replies = exchange(replace(order, apart=exposed, pooled=np.setdiff1d(order.pooled, exposed), request=update))
@@ -91,7 +92,7 @@ def _masked(terms: Terms, order: Order, exchange: Exchange, key: Key) -> Arrival
     arrival.diagnostics.add(traffic)
     arrival.diagnostics.bytes_down += _size(aggregation.inboxes)
     if len(arrival.delivered) < graph.quorum:  # no share was revealed, but colluders may hold enough of their own
-        return replace(arrival, total=None, crowds=list(np.intersect1d(exposed, arrival.delivered)[:, None]))
+        return replace(arrival, total=None, crowds=list(np.intersect1d(alone, arrival.delivered)[:, None]))
     total, votes = vector.read()
     return replace(
         arrival, total=total if is_whole else None, votes=votes, crowds=graph.crowds(arrival.delivered, colluders)
