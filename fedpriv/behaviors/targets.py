@@ -27,6 +27,22 @@ def attendance(
     return ((round, cohort) for round, cohort in zip(range(1, last + 1), cohorts, strict=False) if round in chosen)
 
 
+def honest_only(rounds: Iterable[tuple[int, Ints]], honest: int | None) -> Iterable[tuple[int, Ints]]:
+    """Without the clients from this id on, which no guarantee covers."""
+    return rounds if honest is None else ((round, cohort[cohort < honest]) for round, cohort in rounds)
+
+
+def check_victims(victims: int | Sequence[int], honest: int | None, clients: int) -> None:
+    """A count or a list of ids. An attack on a client that gave up its own protection would test no guarantee."""
+    honest = clients if honest is None else honest
+    last = victims - 1 if isinstance(victims, int) else max(victims, default=-1)
+    if honest <= last < clients:
+        raise UserError(
+            f"server.victims: clients from {honest} on collude or withhold their noise, so no guarantee covers them. "
+            f"Give a count up to {honest}, or a list of ids from 0 to {honest - 1}."
+        )
+
+
 def first_comers(rounds: Iterable[tuple[int, Ints]], count: int, once: bool) -> Targets:
     """The `count` lowest ids of each round; or, with `once`, the first `count` clients to attend, a turn each."""
     targets, taken = {}, list[int]()

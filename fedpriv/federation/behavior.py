@@ -25,6 +25,7 @@ class Briefing:
     secure: bool  # it will see only sums
     # Of a cohort and the clients that it watches: those whose sum that will be, given its colluders and its tricks.
     crowd: Callable[[Ints, Sequence[int]], Ints] = lambda cohort, watched: cohort
+    honest: int | None = None  # only the clients below this id can be victims: the others collude or withhold noise
 
 
 @dataclass(frozen=True)

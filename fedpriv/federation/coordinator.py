@@ -31,6 +31,7 @@ class Coordinator:
     behaviors: Sequence[Server]
     key: Key
     aggregation: Aggregation | None = None  # in place of the weighted mean
+    public_key: Key | None = None  # in place of `key`, for a run that must have the waves and graphs of another
 
     @property
     def weights(self) -> Tensor:
@@ -45,11 +46,15 @@ class Coordinator:
         """Whether the model is made from single updates, and not from their sum."""
         return self.aggregation is not None and not self.aggregation.on_mean
 
+    @property
+    def _public_key(self) -> Key:
+        return self.public_key or self.key
+
     def play(self, cohort: Ints, exchange: Exchange) -> Diagnostics:
         """A round. Its clients train in one wave, or under DSSGD in many, and each wave ends in a release."""
         self.ledger.charge(cohort)  # first, so that a round that fails halfway is still paid for
         diagnostics, round = Diagnostics(), self.ledger.rounds
-        for number, wave in enumerate(self.terms.plan.waves(cohort, self.key.child("waves", round))):
+        for number, wave in enumerate(self.terms.plan.waves(cohort, self._public_key.child("waves", round))):
             diagnostics.add(self._wave(number, wave, exchange))
         self.model.end_round(round, self.terms.plan)
         return diagnostics
@@ -61,7 +66,7 @@ class Coordinator:
         discarded = _among(clients, [dispatch.discard for dispatch in dispatches])
         ledger.acted_on_updates |= any(dispatch.informed for dispatch in dispatches)
         order = self._order(number, clients, weights, dispatches)
-        arrival = collect(self.terms, order, exchange, self.key.child("summation", order.round, number))
+        arrival = collect(self.terms, order, exchange, self._public_key.child("summation", order.round, number))
 
         if arrival.total is not None:
             muted = _among(clients, [dispatch.muted for dispatch in dispatches])
@@ -113,7 +118,7 @@ class Coordinator:
         if not len(watched):
             return
         plan, whole = self.terms.plan, [each for each in order.assignments if each.coordinates is None]
-        watched = np.setdiff1d(watched, order.colluders)
+        watched = watched[watched < self.terms.honest]  # no guarantee covers the others, so none is attacked alone
         received = [
             (np.array([each]), nobody(), arrival.apart[each]) for each in watched.tolist() if each in arrival.apart
         ]
@@ -132,7 +137,7 @@ class Coordinator:
         threat, plan, ledger = self.terms.threat, self.terms.plan, self.ledger
         if not isinstance(plan.channel, DiscreteChannel):
             return
-        honest = threat.honest(plan.work.clients)
+        honest = self.terms.honest
         for crowd in arrival.crowds:
             ledger.note_cover(ledger.server_cover, crowd[crowd < honest], int((crowd < honest).sum()))
         if is_published:

@@ -155,6 +155,25 @@ def test_a_dropout_takes_its_part_of_the_pooled_noise_along():
     assert float(noise.std()) == pytest.approx(3 / (12 - gone) ** 0.5, rel=0.02)
 
 
+def test_votes_on_an_adaptive_clip_travel_only_under_the_masks():
+    def votes(way):
+        found = []
+
+        def through(exchange):
+            def listening(order):
+                found.extend(replies := exchange(order))
+                return replies
+
+            return listening
+
+        privacy = cell("central", "user") | {"clip_quantile": 0.5, "clip": 1000}
+        play(prepared(privacy=privacy, secure_aggregation=way, rounds=1), through)
+        return [reply.votes for reply in found]
+
+    assert any(votes("ideal"))
+    assert not any(votes("protocol"))
+
+
 def test_the_server_gets_only_masked_sums_and_no_secret_outlives_the_round():
     setup, stages, secrets = (
         prepared(privacy=DISTRIBUTED, secure_aggregation="protocol", data=Blobs(features=100)),

@@ -4,12 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from federations import Blobs, Spy, play, prepared
+from federations import Blobs, Spy, play, prepared, small
+from stops import whole_and_killed
 
+import fedpriv
 from fedpriv.federation.behavior import Dispatch
 from fedpriv.privacy.events import Spend
+from fedpriv.privacy.workload import Ledger
 
 PRIVACY = {"name": "distributed", "noise_multiplier": 4.0}
+UNROUNDED = {"name": "local", "noise_multiplier": 0}
 WIDE = {"data": Blobs(features=100), "model": "mlp", "rounds": 1, "algorithm": {"lr": 1.0}}
 
 
@@ -139,3 +143,52 @@ def test_one_colluder_costs_no_more_than_was_claimed_against_one_curious_client(
     held, _ = guarantee(threat={"colluders": 0.1})
     assert (held.nominal_epsilon, held.fewest_shares, held.epsilon) == (None, 11, guarantee()[0].epsilon)
     assert held.against.server == pytest.approx(held.epsilon)
+
+
+@pytest.mark.parametrize("colluders", [10, 11])
+def test_a_sum_that_is_given_up_still_exposes_whom_the_colluders_can_unmask(colluders):
+    threat = {"colluders": (colluders + 0.1) / 12, "dropouts": 0.4}
+    held, setup = guarantee(secure_aggregation="protocol", tolerance={"dropouts": 0.2}, threat=threat, rounds=1)
+    assert setup.coordinator.ledger.gave_up_a_round
+    assert held.epsilon == epsilon_with(setup, 1, 1)
+    assert held.epsilon == pytest.approx(3.63, abs=0.01)
+
+
+@pytest.mark.parametrize("worst", ["smallest", "largest"])
+def test_a_thinly_covered_client_is_charged_at_its_own_sampling_rate(worst):
+    setup = prepared(privacy=PRIVACY | {"unit": "instance"}, **{"algorithm.batch_size": 2})
+    plan = setup.node.plan
+    plan = replace(plan, claim=replace(plan.claim, rates=np.repeat([0.1, 0.4], 6)))
+    client, ledger = 11 if worst == "smallest" else 0, Ledger.empty(12)
+    ledger.charge(np.array([client]))
+    ledger.note_cover(ledger.server_cover, np.array([client]), 1)
+    assert plan.guarantee(ledger).against.server == epsilon_with(setup, 1, 1, rate=plan.claim.rates[client])
+
+
+def test_shares_are_sized_for_the_smallest_of_uneven_waves():
+    algorithm = {"name": "dssgd", "schedule": "asynchronous", "in_flight": 5}
+    held, setup = guarantee(algorithm=algorithm, clients=11, rounds=1)
+    assert sorted(setup.coordinator.ledger.server_cover) == [5, 6]
+    assert (setup.node.plan.channel.shares, held.fewest_shares) == (5, None)
+
+
+def test_the_recipe_counts_the_rounding_of_those_who_withhold():
+    settings = WIDE | {"privacy": {"name": "distributed", "noise_multiplier": 0, "bits": 10}}
+    play(setup := prepared(threat={"withholders": 0.75}, server=Spy(), **settings))
+    play(exact := prepared(server=Spy(), secure_aggregation="ideal", **settings | {"privacy": UNROUNDED}))
+    (seen,), (bare,) = setup.server.seen, exact.server.seen
+    assert seen.recipe.noise == pytest.approx(setup.node.plan.channel.step / (6 * 12) ** 0.5)
+    assert float((seen.update - bare.update).std()) == pytest.approx(seen.recipe.noise, rel=0.05)
+
+
+def test_a_resumed_run_remembers_the_shares_that_were_withheld(tmp_path):
+    settings = small(privacy=PRIVACY, threat={"withholders": 0.5}, cohort=6, rounds=4, checkpoint_seconds=0)
+    whole, broken = whole_and_killed(tmp_path, 3, **settings)
+    assert whole.summary.privacy.epsilon > whole.summary.privacy.nominal_epsilon
+    assert fedpriv.resume(broken).summary.privacy == whole.summary.privacy
+
+
+def test_a_withholder_that_colluders_expose_is_not_shown_as_a_victim():
+    threat = {"colluders": 0.5, "withholders": 0.25}
+    _, setup = guarantee(secure_aggregation="protocol", tolerance={"dropouts": 0.5}, threat=threat, server=Spy())
+    assert {seen.clients for seen in setup.server.seen} == {(0,), (1,), (2,)}

@@ -173,6 +173,25 @@ def test_shares_combine_as_the_library_combines_them(count, threshold):
     assert threshold == 1 or shamirs.interpolate(theirs[: threshold - 1]).to_bytes(17)[1:] != secret
 
 
+def test_a_members_secrets_take_the_full_threshold_of_its_shares():
+    federation, member, _ = ready(10)
+    threshold, held = federation.graph.threshold, [each.shares[0] for each in federation.host.members.values()]
+    assert threshold == 6
+    for start, secret in ((0, member.self_secret), (SHARE_BYTES, member.pair_secret)):
+        shares = [both[start : start + SHARE_BYTES] for both in held]
+        points = [shamirs.share(int.from_bytes(share[:4]), int.from_bytes(share[4:]), PRIME) for share in shares]
+        assert shamirs.interpolate(points[:threshold]) == int.from_bytes(secret)
+        assert shamirs.interpolate(points[: threshold - 1]) != int.from_bytes(secret)
+
+
+def test_colluders_with_adjacent_ids_are_scattered_over_the_circle():
+    colluders = range(900, 1000)
+    graphs = [drawn(1000, seed, dropouts=0.1, colluders=0.1) for seed in range(2)]
+    for graph in graphs:  # side by side, they would hold enough of each other's shares
+        assert max(np.isin(peers, colluders).sum() for peers in graph.neighbors.values()) < graph.threshold
+    assert graphs[0].neighbors[0] != graphs[1].neighbors[0]
+
+
 @pytest.mark.parametrize("clients", [100, 1000, 100_000])
 @pytest.mark.parametrize(("dropouts", "colluders"), [(0, 0.1), (0.3, 0.05), (0.2, 0.2)])
 def test_degree_and_threshold_meet_the_tail_bounds(clients, dropouts, colluders):

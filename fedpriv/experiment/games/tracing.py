@@ -10,6 +10,7 @@ from fedpriv.attacks.tracing import Evidence
 from fedpriv.behaviors.averaging import Averaging, pulls
 from fedpriv.behaviors.membership_clients import BriefedClients, GradientAscent, PassiveMembership, recall
 from fedpriv.behaviors.membership_server import BriefedServer, MembershipServer, TracingServer
+from fedpriv.behaviors.targets import check_victims
 from fedpriv.errors import UserError
 from fedpriv.experiment.games.base import Finding, Game, Outcome, Stage, pose
 from fedpriv.experiment.games.challenge import FEWEST_TARGETS, Challenge, Party, draw_challenge, draw_users, judge
@@ -32,8 +33,11 @@ def _(choice: PassiveMembership, name: str, stage: Stage, secret: Key, own: Key)
         )
     stage.check_not_isolated(players.tolist())
     honest = np.setdiff1d(np.arange(clients), players)
-    count = _how_many(choice.targets, int(stage.holdings.sizes[honest].sum()))
-    challenge = draw_challenge(stage, count, honest, secret, "client.targets")
+    victims = honest[honest < stage.config.threat.honest(clients)]
+    if not len(victims):
+        raise UserError("client.count: all other clients collude or withhold their noise. Lower it, or the threat.")
+    count = _how_many(choice.targets, int(stage.holdings.sizes[victims].sum()))
+    challenge = draw_challenge(stage, count, victims, secret, "client.targets")
     targets = challenge.targets
 
     def score(outcome: Outcome) -> dict[str, Finding]:
@@ -91,9 +95,9 @@ def _how_many(asked: int | None, available: int) -> int | None:
 
 def _victims(choice: MembershipServer, stage: Stage) -> Ints:
     sizes, victims = stage.plan.work.sizes, choice.victims
+    honest = stage.config.threat.honest(len(sizes))
     if victims is None:
         enough = int(sizes.cumsum().searchsorted(_VICTIMS_RECORDS)) + 1
-        honest = stage.config.threat.honest(len(sizes))
         victims = honest if stage.config.secure or choice.unit == "user" else min(enough, honest)
     last = victims - 1 if isinstance(victims, int) else max(victims, default=len(sizes))
     if last >= len(sizes):
@@ -101,6 +105,7 @@ def _victims(choice: MembershipServer, stage: Stage) -> Ints:
             f"server.victims: {victims} does not fit {len(sizes)} clients. "
             f"Give a count up to {len(sizes)}, or a list of ids from 0 to {len(sizes) - 1}."
         )
+    check_victims(victims, honest, len(sizes))
     return np.arange(victims) if isinstance(victims, int) else np.unique(victims)
 
 
