@@ -1,10 +1,12 @@
 """Bugs to plant in the product's code. Each takes pytest's `monkeypatch`."""
 
 import math
+from dataclasses import replace
 
 import torch
 
 from fedpriv.engine import cohort
+from fedpriv.federation.node import Node
 from fedpriv.privacy import plan
 from fedpriv.privacy.channel import GaussianChannel
 from fedpriv.privacy.placements import Private
@@ -67,3 +69,36 @@ def norm_leaves_out_the_last_layer(patch):
         return clipped | sums({last: records[last]}, math.inf, rates)[0], broken
 
     patch.setattr(cohort, "_clipped_sums", partly)
+
+
+def no_pooled_noise(patch):
+    """Only the clients that the server watches still add theirs."""
+    train = Node._train
+
+    def without(self, node, order, *rest, **named):
+        return train(self, node, replace(order, pooled=order.pooled[:0]), *rest, **named)
+
+    patch.setattr(Node, "_train", without)
+
+
+def noise_shared_by_all_clients(patch):
+    child = Key.child
+
+    def without_the_client(self, purpose, *numbers):
+        return child(self, purpose, *(numbers[:1] if purpose == "noise" else numbers))
+
+    patch.setattr(Key, "child", without_the_client)
+
+
+def scaled_noise(where, factor):
+    def bug(patch):
+        normal = GaussianChannel._normal
+
+        def partly(self, std, key):
+            noise = normal(self, std, key)
+            noise[where] *= factor
+            return noise
+
+        patch.setattr(GaussianChannel, "_normal", partly)
+
+    return bug

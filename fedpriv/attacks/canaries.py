@@ -39,6 +39,7 @@ class Probe:
     pattern: Tensor  # over each kind's coordinates, a unit vector
     reach: float  # the share of the claimed sensitivity that falls along the pattern
     blinks: bool = False  # it is muted every other time, so that noise which repeats can be subtracted
+    paired: bool = False  # the message of a client with no canary is subtracted, and so any noise that clients share
 
     @property
     def kinds(self) -> int:
@@ -51,6 +52,23 @@ class Probe:
     def muted(self) -> Tensor:
         """Weights that have learned the canaries so well that they leave no gradient."""
         return self.weights.index_add(0, self.coordinates, self.pattern.to(self.weights), alpha=-100)
+
+    def quietest(self, energy: Tensor, layout: Layout) -> "Probe | None":
+        """This probe of one kind, read only where it shows best, given the squared noise on each coordinate.
+
+        That is one parameter tensor, or the coordinates with no noise at all. None, unless it clearly beats the whole.
+        """
+        tensors = layout.split(torch.arange(len(energy))).values()
+        best, found, mean = 2.0, None, float(energy.mean())
+        for region in ((energy == 0).nonzero(), *tensors):
+            kept = torch.isin(self.coordinates, region)
+            if not kept.any():
+                continue
+            length = float(self.pattern[kept].norm())
+            if (gain := length**2 * mean / (float(energy[region].mean()) + 1e-100)) > best:
+                read = self.coordinates[kept], self.owners[kept], self.pattern[kept] / length
+                best, found = gain, Probe("quiet", self.weights, self.x, self.y, *read, self.reach * length)
+        return found
 
 
 Draft = Callable[[float], tuple[Tensor, Tensor]]

@@ -89,7 +89,7 @@ class Verdict:
     rejected: bool
 
 
-def judge(pilot: Pilot, scores: Scores, curve: Curve, delta: float) -> Verdict:
+def judge(pilot: Pilot, scores: Scores, curve: Curve, delta: float, level: float = LEVEL) -> Verdict:
     """The two lower bounds, and the one test of the curve, whose two parts each get half of its level."""
     low, high = pilot.guesses(scores.coins.size, delta)
     ranked = scores.coins.ravel()[np.argsort(scores.values.ravel(), kind="stable")]
@@ -99,7 +99,7 @@ def judge(pilot: Pilot, scores: Scores, curve: Curve, delta: float) -> Verdict:
         tally,
         one_run_epsilon(tally, delta),
         gaussian_epsilon(scores.coins, calls, delta or _GAUSSIAN_DELTA),
-        one_run_rejects(tally, curve, LEVEL / 2) or runs_reject((calls == scores.coins).mean(1), curve, LEVEL / 2),
+        one_run_rejects(tally, curve, level / 2) or runs_reject((calls == scores.coins).mean(1), curve, level / 2),
     )
 
 

@@ -12,8 +12,10 @@ from fedpriv.cli import main
 from fedpriv.errors import UserError
 from fedpriv.experiment.audit.procedure import Auditor
 from fedpriv.rng import Key
+from fedpriv.secagg import Graph
 
 FEDERATION = {"data": Blobs(192, 16), "clients": 16, "rounds": 4}
+LAST_LAYER = slice(-21, None)
 
 
 def private(placement, unit="user", **settings):
@@ -56,6 +58,62 @@ def readings(coins, **settings):
 def test_a_planted_bug_is_rejected(monkeypatch, bug, trials, settings):
     bug(monkeypatch)
     assert audited(trials, **settings).rejected
+
+
+@pytest.mark.parametrize(
+    ("bug", "privacy", "adversary", "probe"),
+    [
+        (planted.no_pooled_noise, private("local"), "public", "spikes"),
+        (planted.no_pooled_noise, private("local", "instance"), "public", "spikes"),
+        (planted.noise_shared_by_all_clients, private("local"), "server", "paired spikes"),
+        (planted.noise_shared_by_all_clients, private("local", "instance"), "server", "paired spikes"),
+        (planted.scaled_noise(LAST_LAYER, 0), private("central"), "public", "quiet"),
+        (planted.scaled_noise(LAST_LAYER, 1e-4), private("local", "instance"), "server", "quiet"),
+        (planted.scaled_noise(slice(-2, None), 0), private("central", "instance"), "public", "quiet"),
+    ],
+)
+def test_noise_that_is_missing_or_shared_in_one_place_is_found(monkeypatch, bug, privacy, adversary, probe):
+    bug(monkeypatch)
+    audit = audited(800, privacy=privacy, rounds=1)
+    assert (audit.rejected, audit.adversary, audit.probe) == (True, adversary, probe)
+    assert not (audit.gaussian_is_bound and "paired" in probe)
+
+
+@pytest.mark.parametrize(
+    ("settings", "tested"),
+    [
+        ({"privacy": "local"}, [("server", 0.04), ("public", 0.01)]),
+        ({"privacy": "local", "audit.adversary": "server"}, [("server", 0.05)]),
+        ({"privacy": "distributed"}, [("server", 0.05)]),
+    ],
+)
+def test_the_tests_of_one_audit_share_its_level(monkeypatch, settings, tested):
+    found, test = [], Auditor._test
+
+    def noted(self, key, level, tell):
+        found.append((self.trials.adversary, pytest.approx(level)))
+        return test(self, key, level, tell)
+
+    monkeypatch.setattr(Auditor, "_test", noted)
+    audited(16, rounds=1, **settings)
+    assert found == tested
+
+
+def test_trials_have_the_waves_and_graphs_of_the_real_run(monkeypatch):
+    circles, draw = [], Graph.draw
+
+    def noted(*arguments):
+        circles.append((graph := draw(*arguments)).circle.tolist())
+        return graph
+
+    monkeypatch.setattr(Graph, "draw", noted)
+    algorithm = {"name": "dssgd", "schedule": "asynchronous", "in_flight": 4}
+    trials = auditor(privacy="distributed", secure_aggregation="protocol", algorithm=algorithm, rounds=1).trials
+    play(trials.setup)
+    seats = trials.seats(trials.probes(2, Key.from_seed(0))[0])
+    trials.play(seats, np.ones(len(seats), int), Key.from_seed(1))
+    assert circles[:4] == circles[-4:]
+    assert len(circles) >= 8
 
 
 @pytest.mark.parametrize(("placement", "unit"), CELLS)

@@ -19,7 +19,7 @@ from fedpriv.flower.guest import TurnError
 from fedpriv.results.audit import Adversary, Audit, Point
 from fedpriv.rng import Key
 from fedpriv.scoring.audit import Pilot, Scores, judge, true_rate
-from fedpriv.scoring.audit_bounds import Curve
+from fedpriv.scoring.audit_bounds import LEVEL, Curve
 
 _TRIALS = 100_000
 _SECONDS = 55  # as forecast, where the number of trials is not given
@@ -27,6 +27,8 @@ _RUNS = 200  # wanted, since the test across runs gains little from any one
 _PILOT_TRIALS = 300  # wanted, for each probe
 _PILOT_SHARES = (0.03, 0.15)  # but between these shares of its main trials
 _FEWEST_TRIALS = 16
+_UNWATCHED_EFFORT = 1 / 8  # of the trials and the time, on top, for the test of runs that the server does not watch
+_UNWATCHED_LEVEL = 0.01  # its part of the level
 _DELTA = 1e-5
 _DELTAS = (*np.geomspace(1e-8, 1e-3, 6).tolist(), *np.geomspace(2e-3, 0.9, 24).tolist())  # where a curve is read
 _FALSE_RATES = (0.001, 0.003, 0.01, 0.03, 0.1, 0.2, 0.35, 0.5, 0.7, 0.9)
@@ -43,6 +45,7 @@ class _Piloted:
 class Auditor:
     settings: Canaries
     trials: Trials
+    effort: float = 1.0
 
     @staticmethod
     def of(setup: Setup, settings: Canaries) -> "Auditor":
@@ -62,7 +65,18 @@ class Auditor:
 
     def run(self, tell: Callable[[str], None] = lambda activity: None) -> Audit:
         """Call it after training, since the claim on trial is that of the real run's ledger."""
-        started, trials, key = time.perf_counter(), self.trials, self.trials.setup.world.key.child("audit")
+        started, key = time.perf_counter(), self.trials.setup.world.key.child("audit")
+        is_claimed = self.settings.claim is not None or self.trials.plan.claim is not None
+        both = is_claimed and self.settings.adversary == "auto" and self.trials.takes_another_path
+        audit = self._test(key, LEVEL - both * _UNWATCHED_LEVEL, tell)
+        if both and not audit.rejected:
+            public = Auditor(self.settings, replace(self.trials, adversary="public"), _UNWATCHED_EFFORT)
+            second = public._test(key.child("unwatched"), _UNWATCHED_LEVEL, lambda doing: tell(f"{doing}, unwatched"))
+            audit = second if second.rejected else audit
+        return replace(audit, seconds=time.perf_counter() - started)
+
+    def _test(self, key: Key, level: float, tell: Callable[[str], None]) -> Audit:
+        trials = self.trials
         tell("crafting canaries")
         best, runs = self._choose(trials.probes(self._most_in_a_run, key.child("canaries")), key.child("pilots"))
         coins, values = key.child("coins").generator().integers(2, size=(runs, len(best.seats))), []
@@ -71,13 +85,13 @@ class Auditor:
             values.append(best.filter.scores(trials.play(best.seats, coins[run], key.child("run", run))))
 
         scores, (claimed, delta, curve) = Scores(coins, np.array(values)), self._claim()
-        verdict = judge(best.pilot, scores, curve, delta)
+        verdict = judge(best.pilot, scores, curve, delta, level)
         rates = [rate for rate in _FALSE_RATES if rate * (coins == 0).sum() >= 10]
         return Audit(
             epsilon_claimed=claimed,
             epsilon_lower=verdict.epsilon_lower,
             epsilon_gaussian=verdict.epsilon_gaussian,
-            gaussian_is_bound=curve.is_gaussian and self._is_independent(),
+            gaussian_is_bound=curve.is_gaussian and self._is_independent() and not best.seats.probe.paired,
             rejected=verdict.rejected,
             delta=delta,
             claimed_by="accountant" if self.settings.claim is None else "user",
@@ -91,15 +105,16 @@ class Auditor:
             guesses=verdict.tally.guesses,
             right=verdict.tally.right,
             points=tuple(Point(rate, true_rate(scores, rate), curve.most_true(rate)) for rate in rates),
-            seconds=time.perf_counter() - started,
+            seconds=0.0,
         )
 
     def _choose(self, probes: list[Probe], key: Key) -> tuple[_Piloted, int]:
         """The first probe, unless another is clearly better in its pilot, and the number of main runs."""
         first, *others = map(self._seats, probes)
-        runs = math.ceil((self.settings.trials or _TRIALS) / len(first))
+        runs = math.ceil(self._wanted / len(first))
         if self.settings.trials is None:
-            runs = min(runs, math.ceil(max(_SECONDS / self.trials.seconds(first), _FEWEST_TRIALS / len(first))))
+            fitting = self.effort * _SECONDS / self.trials.seconds(first)
+            runs = min(runs, math.ceil(max(fitting, _FEWEST_TRIALS / len(first))))
         share = float(np.clip(_PILOT_TRIALS / (runs * len(first)), *_PILOT_SHARES))
 
         def main_runs(seats: Seats) -> int:
@@ -127,6 +142,10 @@ class Auditor:
         filters = [Filter.fit(values[(coins == 0) & (half == each)]) for each in (0, 1)]
         scores = np.where(half, *([each.scores(readings) for readings in played] for each in filters))
         return _Piloted(seats, Filter.fit(values[coins == 0]), Pilot.fit(Scores(coins, scores)))
+
+    @property
+    def _wanted(self) -> float:
+        return max(_FEWEST_TRIALS, self.effort * (self.settings.trials or _TRIALS))
 
     @property
     def _most_in_a_run(self) -> int:

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
@@ -14,12 +15,14 @@ from torch.utils.flop_counter import FlopCounterMode
 from fedpriv.attacks.canaries import Probe, Workshop
 from fedpriv.attacks.canary_filter import Readings
 from fedpriv.behaviors import HonestClient
-from fedpriv.behaviors.canaries import Listener, Sight
+from fedpriv.behaviors.canaries import Listener, Scout, Sight
 from fedpriv.data import Holdings, Records
 from fedpriv.experiment import aggregating
 from fedpriv.experiment.setup import Setup
+from fedpriv.federation.messages import nobody
 from fedpriv.federation.model import GlobalModel
 from fedpriv.flower import Nodes, client_app, run_in_process, server_app
+from fedpriv.flower.guest import TurnError
 from fedpriv.privacy.guarantee import Relation, Unit
 from fedpriv.privacy.plan import Plan
 from fedpriv.privacy.workload import Ints, Ledger
@@ -76,6 +79,11 @@ class Trials:
             is_server, apart, is_server or not secret, int(self._turns.max()) if apart else self.plan.work.rounds
         )
 
+    @property
+    def takes_another_path(self) -> bool:
+        """Whether messages come apart only because the auditor watches. Otherwise they are summed, then noised."""
+        return self.sight.apart and self.plan.last_cut is None and not self.setup.coordinator.reads_each
+
     def probes(self, most: int, key: Key) -> list[Probe]:
         world, plan, worst = self.setup.world, self.plan, self._worst_off[0]
         workshop = Workshop(
@@ -91,19 +99,39 @@ class Trials:
         )
         first, *others = workshop.probes(min(most, int(self._room.max() if self.sight.apart else self._room.sum())))
         blinking = [replace(first, name=f"blinking {first.name}", blinks=True)] * (self.sight.times > 1)
-        return [first, *blinking, *others]
+        paired = [replace(first, name=f"paired {first.name}", paired=True)] * (
+            self.sight.apart and plan.work.cohort > 1
+        )
+        quiet = [self._quietest(each, key.child("scout")) for each in (first, *others) if each.name == "deep"]
+        return [first, *blinking, *paired, *others, *filter(None, quiet)]
+
+    def _quietest(self, probe: Probe, key: Key) -> Probe | None:
+        seats, work = self.seats(probe).first(1), self.plan.work
+        scout = Scout(probe, seats.clients, seats.kinds, self.sight, work.clients / work.cohort)
+        with suppress(TurnError):  # a user's app may fail where nobody has a record
+            self._play(scout, Holdings(nobody(), np.zeros(work.clients + 1, np.int64)), nobody(), key)
+        return probe.quietest(scout.energy, self.setup.world.layout)
 
     def seats(self, probe: Probe) -> Seats:
         """As many as fit: no message holds two canaries of one kind."""
         room = np.minimum(self._room, probe.kinds)
+        if probe.paired:  # every other client is left free to be a witness
+            room[1::2] = 0
         clients = self._worst_off.repeat(room)
         if self.sight.apart:
             return Seats(probe, clients, np.arange(len(clients)) - (room.cumsum() - room).repeat(room))
         return Seats(probe, clients, np.arange(len(clients))).first(probe.kinds)
 
     def play(self, seats: Seats, coins: Ints, key: Key) -> Readings:
-        setup, plan, probe, config = self.setup, self.plan, seats.probe, self.setup.world.config
-        listener = Listener(probe, seats.clients, seats.kinds, self.sight, plan.work.clients / plan.work.cohort)
+        work = self.plan.work
+        listener = Listener(seats.probe, seats.clients, seats.kinds, self.sight, work.clients / work.cohort)
+        # Where cohorts are public, a user without records still attends.
+        leaves = self.plan.sampler.is_secret and self.unit == "user" and self.relation == "add-remove"
+        self._play(listener, self._holdings(seats, coins), seats.clients[(coins == 0) & leaves], key)
+        return listener.readings
+
+    def _play(self, listener: Listener, holdings: Holdings, removed: Ints, key: Key) -> None:
+        setup, plan, probe, config = self.setup, self.plan, listener.probe, self.setup.world.config
         fresh = GlobalModel.start(setup.world.layout, probe.weights.clone(), config.algorithm, plan)
         coordinator = replace(
             setup.coordinator,
@@ -111,6 +139,7 @@ class Trials:
             ledger=Ledger.empty(plan.work.clients),
             behaviors=(listener,),
             key=key.child("server"),
+            public_key=setup.coordinator.key,  # the claim is for the waves and graphs that the real run had
             # A rule on the mean is an optimizer, and the adversary reads what goes into that.
             aggregation=aggregating.aggregation_for(config, setup.world.layout)
             if setup.coordinator.reads_each
@@ -119,23 +148,19 @@ class Trials:
         node = replace(
             setup.node,
             records=Records(probe.x.flatten(0, 1), probe.y.flatten()),
-            holdings=self._holdings(seats, coins),
+            holdings=holdings,
             behavior=HonestClient(),
             key=key.child("clients"),
-            dropout_key=setup.node.key,  # the claim is for the dropouts that the real run had
+            dropout_key=setup.node.key,  # and for its dropouts
         )
         cohorts = plan.sampler.cohorts(key.child("cohorts")) if plan.sampler.is_secret else self._public_cohorts
-        # Where cohorts are public, a user without records still attends.
-        leaves = plan.sampler.is_secret and self.unit == "user" and self.relation == "add-remove"
-        removed = seats.clients[(coins == 0) & leaves]
 
         def program(nodes: Nodes) -> None:
             for cohort in islice(cohorts, plan.work.rounds):
                 coordinator.play(np.setdiff1d(cohort, removed, assume_unique=True), nodes.exchange)
-                listener.time += 1
+                listener.end_round()
 
         run_in_process(server_app(program), client_app(node), config.nodes)
-        return listener.readings
 
     def seconds(self, seats: Seats) -> float:
         """A rough forecast for one run. It reads no clock, so that a seed gives the same audit on any machine."""
