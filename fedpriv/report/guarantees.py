@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from fedpriv.privacy.guarantee import Guarantee, epsilon_text
 from fedpriv.report.arms import Arm, names
@@ -71,8 +72,10 @@ def _banners(proven: Sequence[Arm]) -> list[Note]:
 
 
 def _terms(privacy: Guarantee) -> tuple[Cell, ...]:
+    each = privacy.per_parameter_epsilon
+    beside = () if each is None else (f"in all; {epsilon_text(each)} per parameter and turn, which bounds nothing",)
     return (
-        epsilon_cell(privacy.epsilon),
+        replace(epsilon_cell(privacy.epsilon), details=beside),
         Cell(epsilon_text(privacy.delta)),  # it too must be rounded up
         Cell(_RELATIONS[str(privacy.relation)].format(unit=_UNITS[str(privacy.unit)]), (str(privacy.relation),)),
         epsilon_cell(privacy.replace_one_epsilon),

@@ -4,9 +4,10 @@ from collections import Counter
 import numpy as np
 import pytest
 import torch
-from federations import Spy, play, prepared
+from federations import Spy, play, prepared, small
 from scipy.stats import beta, chi2_contingency
 
+import fedpriv
 from fedpriv import UserError
 from fedpriv.privacy.sparse_vector import NoisySelection
 from fedpriv.rng import Key
@@ -95,6 +96,13 @@ def test_no_value_leaves_without_noise_and_no_two_turns_share_it():
     assert float((sent - truth)[sent != 0].std()) == pytest.approx(noisy.server.seen[0].recipe.noise, rel=0.4)
     play(blind := private(per_parameter=1e-6))
     assert len({tuple(seen.update.tolist()) for seen in blind.server.seen if seen.update.any()}) > 15
+
+
+def test_the_report_puts_the_papers_figure_beside_the_total(tmp_path):
+    privacy = fedpriv.SparseVector(per_parameter=0.5)
+    page = fedpriv.run(**small(algorithm="dssgd", privacy=privacy), out=tmp_path).report.read_text()
+    assert "12 (weak)" in page
+    assert "0.5 per parameter and turn" in page
 
 
 def test_it_needs_dssgd():
