@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from fedpriv.errors import UserError
+from fedpriv.models.snapshot import Snapshot
 from fedpriv.models.supplied import Supplied
 from fedpriv.rng import Key
 from fedpriv.space import Space
@@ -68,7 +69,13 @@ class CustomLoss(Supplied):
         return function
 
     def _check(self, loss: "_Apart", outputs: Tensor, labels: Tensor) -> None:
+        before = Snapshot(self.source if isinstance(loss.function, partial) else loss.function)
         alone, together = loss(outputs, labels), loss.function(_as_labels(outputs, labels), labels)
+        if place := before.change():
+            raise UserError(
+                f"loss: {self.name} changes its '{place}' when it is called. One loss serves every client, so that "
+                "would carry one's records into another's update, past any clip. Make it a constant."
+            )
         if not alone.requires_grad:
             raise UserError(f"loss: {self.name} has no gradient. Compute it from the outputs with torch functions.")
         if together.numel() not in (1, len(labels)):

@@ -81,3 +81,29 @@ def test_numeric_labels_train_by_squared_error(way):
     F.mse_loss(model(x)[:, 0], y).backward()
     gradient = Layout.of(model).join({name: each.grad for name, each in model.named_parameters()})
     assert_close(run(way, model, x, y, groups_of([range(6)]), Rule(1.0)).full[0], gradient)
+
+
+class Balanced(nn.Module):
+    """Its counts move too slowly for a comparison of losses to show it."""
+
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("counts", torch.full((3,), 1e6))
+
+    def forward(self, outputs, labels):
+        self.counts += torch.bincount(labels, minlength=3)
+        return focal(outputs + self.counts.log(), labels)
+
+
+class Counting:
+    calls = 0
+
+    def __call__(self, outputs, labels):
+        self.calls += 1
+        return focal(outputs, labels)
+
+
+@pytest.mark.parametrize(("source", "name"), [(Balanced, "counts"), (Balanced(), "counts"), (Counting(), "calls")])
+def test_a_loss_that_remembers_is_refused(source, name):
+    with pytest.raises(UserError, match=f"changes its '{name}'"):
+        loss_for(CLASSES, CustomLoss(source))
