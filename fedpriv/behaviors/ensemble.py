@@ -8,10 +8,13 @@ from torch import Tensor
 
 from fedpriv.errors import RunError
 from fedpriv.federation.behavior import Client, Dispatch, Server, Turn
+from fedpriv.federation.defense import Defense, defend
 from fedpriv.federation.messages import Assignment, nobody
 from fedpriv.federation.views import SeenUpdate
 from fedpriv.foreign import blaming, is_own
+from fedpriv.models.snapshot import Snapshot
 from fedpriv.privacy.workload import Ints
+from fedpriv.rng import Key
 
 
 def is_trusted(server: object) -> bool:
@@ -50,6 +53,28 @@ class Guarded:
     def observe(self, seen: SeenUpdate) -> None:
         with blaming(self.key, self.choice):
             self.server.observe(replace(seen, weights=seen.weights.clone()) if is_own(self.server) else seen)
+
+
+@dataclass(frozen=True, eq=False)
+class GuardedDefense(Defense):
+    """A user's defense as the clients apply it. Under a guarantee it is held to keeping nothing in itself.
+
+    A copy for each turn would not do: it would silently undo error feedback, and repeat the draws of a generator.
+    """
+
+    defense: Defense
+    is_private: bool
+
+    def transform(self, update: Tensor, key: Key, memory: dict[str, Tensor]) -> Tensor:
+        before = Snapshot(self.defense) if self.is_private else None
+        sent = defend(self.defense, update, key, memory)
+        if before and (place := before.change()):
+            raise RunError(
+                f"defense: transform changed '{place}' of {type(self.defense).__name__}. One object serves every "
+                "client, so that could carry one user's data into another's update, and epsilon would not hold. Keep "
+                "state in memory, and draw randomness from key."
+            )
+        return sent
 
 
 def _ids(clients: Sequence[int] | Ints) -> tuple[int, ...]:

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from fedpriv.behaviors import HonestClient
-from fedpriv.behaviors.ensemble import Group, Groups, Guarded, Scheduled
+from fedpriv.behaviors.ensemble import Group, Groups, Guarded, GuardedDefense, Scheduled
 from fedpriv.behaviors.singling import single_out
 from fedpriv.behaviors.watcher import Watcher
 from fedpriv.errors import UserError
@@ -58,7 +58,7 @@ class Setup:
 
 
 def set_up(world: World) -> Setup:
-    config, key, dataset = world.config, world.key, world.dataset
+    config, key, dataset, defense = world.config, world.key, world.dataset, world.config.defense
     engine = config.algorithm.engine(world.model, dataset.space.blank(2), world.loss)
     terms = world.terms(world.holdings.sizes)
     plan, work = terms.plan, terms.plan.work
@@ -105,7 +105,7 @@ def set_up(world: World) -> Setup:
         plan,
         engine,
         _clients(running),
-        config.defense,
+        GuardedDefense(defense, plan.claim is not None) if defense and is_own(defense) else defense,
         key.child("clients"),
         config.threat,
         config.bind_masks,

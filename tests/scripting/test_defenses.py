@@ -1,5 +1,6 @@
 import math
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import pytest
 import torch
@@ -88,6 +89,34 @@ def test_each_client_has_a_memory_of_its_own_apart_from_its_behaviors():
 def test_a_faulty_defense_stops_the_run_with_one_message(give, message):
     with pytest.raises(RunError, match=message):
         trained(defense=Giving(give))
+
+
+class Owing(fedpriv.Defense):
+    owed = 0
+
+    def transform(self, update, key, memory):
+        self.owed = (update + self.owed) / 2
+        return self.owed
+
+
+class Listing(fedpriv.Defense):
+    past: ClassVar[list] = []
+
+    def transform(self, update, key, memory):
+        self.past.append(update)
+        return sum(self.past)
+
+    def event(self):
+        return fedpriv.PureEvent(1.0)
+
+
+def test_under_a_guarantee_a_defense_may_keep_nothing_in_itself():
+    central = fedpriv.Central(noise_multiplier=1)
+    with pytest.raises(RunError, match="changed 'owed' of Owing"):
+        trained(defense=Owing(), privacy=central)
+    with pytest.raises(RunError, match=r"changed 'past\.0' of Listing"):
+        trained(defense=Listing())
+    assert trained(defense=Owing()).isfinite().all() and trained(defense=Counting(), privacy=central).isfinite().all()
 
 
 @pytest.mark.parametrize("bits", [2, 4, 8])
