@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from torch import Tensor
 
+from fedpriv.engine.seeding import seeded
 from fedpriv.errors import RunError
 from fedpriv.federation.behavior import Client, Dispatch, Server, Turn
 from fedpriv.federation.defense import Defense, defend
@@ -32,9 +33,10 @@ class Guarded:
     key: str
     choice: object
     server: Server
+    randomness: Key
 
     def dispatch(self, round: int, cohort: Ints, weights: Tensor) -> Dispatch:
-        with blaming(self.key, self.choice):
+        with blaming(self.key, self.choice), seeded(self.randomness.child("dispatch", round, *cohort[:1])):
             wish: object = self.server.dispatch(round, cohort, weights.clone())
             if not isinstance(wish, Dispatch):
                 raise RunError(f"{self.key}: dispatch gave {wish!r:.60} in round {round}. Return a fedpriv.Dispatch.")
@@ -51,7 +53,7 @@ class Guarded:
         return Dispatch(tuple(each for each in crafted if len(each.clients)), watch, discard, informed, sybils, muted)
 
     def observe(self, seen: SeenUpdate) -> None:
-        with blaming(self.key, self.choice):
+        with blaming(self.key, self.choice), seeded(self.randomness.child("observe", seen.round, *seen.clients[:1])):
             self.server.observe(replace(seen, weights=seen.weights.clone()) if is_own(self.server) else seen)
 
 
@@ -67,7 +69,8 @@ class GuardedDefense(Defense):
 
     def transform(self, update: Tensor, key: Key, memory: dict[str, Tensor]) -> Tensor:
         before = Snapshot(self.defense) if self.is_private else None
-        sent = defend(self.defense, update, key, memory)
+        with seeded(key.child("globals")):
+            sent = defend(self.defense, update, key, memory)
         if before and (place := before.change()):
             raise RunError(
                 f"defense: transform changed '{place}' of {type(self.defense).__name__}. One object serves every "
@@ -123,10 +126,10 @@ class Group:
     def act(self, turn: Turn) -> Tensor | None:
         if turn.round not in self.rounds:
             return None
-        with blaming(self.key, self.behavior):
-            update: object = self.behavior.act(
-                replace(turn, weights=turn.weights.clone()) if is_own(self.behavior) else turn
-            )
+        if not is_own(self.behavior):
+            return self.behavior.act(turn)
+        with blaming(self.key, self.behavior), seeded(turn.key.child("globals")):
+            update: object = self.behavior.act(replace(turn, weights=turn.weights.clone()))
         if update is None or isinstance(update, Tensor):
             return update
         raise RunError(

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from fedpriv.engine.draws import Draws
 from fedpriv.engine.layout import Layout
+from fedpriv.engine.seeding import seeded
 from fedpriv.engine.training_mode import TrainingMode
 from fedpriv.engine.work import Group, Rule, Updates
 from fedpriv.errors import RunError
@@ -62,8 +63,8 @@ class Loop:
                 rows=weights.new_zeros(len(chunk), self._layout.size),
             )
             for row, index in enumerate(chunk.tolist()):
-                # Randomness other than plain dropout, such as an LSTM's, has to come from torch's own generator.
-                with groups[index].key.child("module").as_torch_default():
+                # Randomness other than plain dropout, such as an LSTM's, has to come from a global generator.
+                with seeded(groups[index].key.child("module")):
                     self._train_one(starts[index], x, y, groups[index], rule, updates, row)
             yield updates
 

@@ -11,6 +11,7 @@ from fedpriv.behaviors import HonestClient
 from fedpriv.behaviors.ensemble import Group, Groups, Guarded, GuardedDefense, Scheduled
 from fedpriv.behaviors.singling import single_out
 from fedpriv.behaviors.watcher import Watcher
+from fedpriv.engine.seeding import seeded
 from fedpriv.errors import UserError
 from fedpriv.experiment import aggregating, cast, guest, refusals, runtime
 from fedpriv.experiment.cast import Member
@@ -87,7 +88,7 @@ def set_up(world: World) -> Setup:
 
     def start(member: Member) -> Any:
         player, own = games[member].player, world.own_key(member.key)
-        with member.naming(), blaming(member.role, member.choice, UserError):
+        with member.naming(), blaming(member.role, member.choice, UserError), seeded(own.child("start")):
             if member.role == "client":
                 prior = _prior(stage, member)
                 return player.start(
@@ -105,7 +106,7 @@ def set_up(world: World) -> Setup:
         plan,
         engine,
         _clients(running),
-        GuardedDefense(defense, plan.claim is not None) if defense and is_own(defense) else defense,
+        defense if defense is None or not is_own(defense) else GuardedDefense(defense, plan.claim is not None),
         key.child("clients"),
         config.threat,
         config.bind_masks,
@@ -115,17 +116,19 @@ def set_up(world: World) -> Setup:
     model = GlobalModel.start(world.layout, world.layout.read(world.model), config.algorithm, plan)
     if aggregation := aggregating.aggregation_for(config, world.layout):
         aggregating.try_out(aggregation, world.layout, work.cohort)
-    behaviors = *_servers(running, stage), recorder
+    behaviors = *_servers(running, stage, world), recorder
     coordinator = Coordinator(terms, model, Ledger.empty(work.clients), behaviors, key.child("server"), aggregation)
     scored = tuple(scored_as(member, running[member], games[member]) for member in members)
     return Setup(world, stage, scored, briefing, node, coordinator, running[members[0]], recorder, running)
 
 
-def _servers(running: dict[Member, Any], stage: Stage) -> Sequence[Server]:
+def _servers(running: dict[Member, Any], stage: Stage, world: World) -> Sequence[Server]:
     members = [member for member in running if member.role == "server"]
     servers, crafters = [], dict[int, tuple[int, str]]()
     for member in [member for member in members if member.is_active] or members[:1]:
-        server = Guarded(member.key, member.choice, running[member]) if is_own(member.choice) else running[member]
+        server = running[member]
+        if is_own(member.choice):
+            server = Guarded(member.key, member.choice, server, world.own_key(member.key).child("globals"))
         server = single_out(member.choice, server, stage.config.threat, _prior(stage, member))
         servers.append(Scheduled(member.key, server, member.rounds, crafters) if stage.config.parties else server)
     return servers

@@ -1,3 +1,4 @@
+import random
 import sys
 from dataclasses import dataclass
 from typing import ClassVar
@@ -119,6 +120,38 @@ def test_an_unknown_server_voids_only_a_guarantee_that_trusts_it(server, privacy
 def test_a_server_cannot_reach_the_global_model_through_its_argument():
     vandal = Wishing(lambda weights: (weights.zero_(), Dispatch())[1], passive=True)
     assert torch.equal(trained(server=vandal), trained())
+
+
+def global_draws(like):
+    return (torch.randn_like(like) + np.random.normal() + random.random()) / 10  # noqa: NPY002
+
+
+class Jitter(fedpriv.ScriptedClient):
+    def act(self, turn):
+        return global_draws(turn.weights)
+
+
+class Shaking(fedpriv.Defense):
+    def transform(self, update, key, memory):
+        return update + global_draws(update)
+
+
+class Shaky(torch.nn.Linear):
+    def forward(self, x):
+        return super().forward(x + global_draws(x) if self.training else x)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"client": Jitter()},
+        {"defense": Shaking()},
+        {"server": Wishing(lambda weights: crafting(global_draws(weights)))},
+        {"model": lambda: Shaky(8, 3)},
+    ],
+)
+def test_code_that_draws_from_a_global_generator_repeats(settings):
+    assert torch.equal(trained(**settings), trained(**settings))
 
 
 def crafting(weights):
