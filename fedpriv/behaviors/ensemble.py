@@ -34,6 +34,7 @@ class Guarded:
     choice: object
     server: Server
     randomness: Key
+    clients: int
 
     def dispatch(self, round: int, cohort: Ints, weights: Tensor) -> Dispatch:
         with blaming(self.key, self.choice), seeded(self.randomness.child("dispatch", round, *cohort[:1])):
@@ -46,6 +47,11 @@ class Guarded:
         if wrong := [tuple(each.weights.shape) for each in crafted if each.weights.shape != weights.shape]:
             raise RunError(
                 f"{self.key}: it crafted weights of shape {wrong[0]} in round {round}. Give {tuple(weights.shape)}."
+            )
+        named = (*watch, *discard, *sybils, *muted, *(client for each in crafted for client in each.clients))
+        if strangers := [client for client in named if not 0 <= client < self.clients]:
+            raise RunError(
+                f"{self.key}: it named client {strangers[0]} in round {round}. They count from 0 to {self.clients - 1}."
             )
         if is_own(self.server) and is_trusted(self.server) and (crafted or discard or sybils or muted):
             raise RunError(f"{self.key}: it is passive, but did more than watch in round {round}. Set passive = False.")

@@ -6,6 +6,7 @@ from itertools import combinations
 import numpy as np
 
 from fedpriv.behaviors import Inversion, Thief
+from fedpriv.behaviors.scripts import ScriptedClient, ScriptedServer
 from fedpriv.behaviors.watcher import Watcher
 from fedpriv.data import Dataset, Holdings
 from fedpriv.errors import UserError
@@ -17,6 +18,7 @@ from fedpriv.privacy.guarantee import Unit
 from fedpriv.privacy.plan import Plan
 
 _METHODS = {"server": ("dispatch", "observe"), "client": ("plays", "act")}
+_IDLE = {"dispatch": ScriptedServer.dispatch, "act": ScriptedClient.act}  # a script that keeps this does nothing
 
 
 def check_batch_norm(config: Config, attackers: Sequence[Member]) -> None:
@@ -36,6 +38,11 @@ def check_running(config: Config, running: Mapping[Member, object]) -> None:
             raise UserError(
                 f"{member.key}: start gave a {type(party).__name__}, which has no method {missing[0]}. "
                 f"Derive from fedpriv.Scripted{member.role.title()}, and return super().start(briefing)."
+            )
+        if idle := [name for name in needs if name in _IDLE and getattr(type(party), name, None) is _IDLE[name]]:
+            raise UserError(
+                f"{member.key}: {type(party).__name__} has no method {idle[0]} of its own, so it would be honest "
+                "and see nothing, and its failure would pass for safety. Define it, or check its spelling."
             )
         is_scored = pose.dispatch(type(party)) is not pose.dispatch(object) or hasattr(party, "metrics")
         if member.role == "observer" and member.is_active and not is_scored:

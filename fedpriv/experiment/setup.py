@@ -128,7 +128,8 @@ def _servers(running: dict[Member, Any], stage: Stage, world: World) -> Sequence
     for member in [member for member in members if member.is_active] or members[:1]:
         server = running[member]
         if is_own(member.choice):
-            server = Guarded(member.key, member.choice, server, world.own_key(member.key).child("globals"))
+            key = world.own_key(member.key).child("globals")
+            server = Guarded(member.key, member.choice, server, key, stage.plan.work.clients)
         server = single_out(member.choice, server, stage.config.threat, _prior(stage, member))
         servers.append(Scheduled(member.key, server, member.rounds, crafters) if stage.config.parties else server)
     return servers

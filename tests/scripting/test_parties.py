@@ -163,6 +163,7 @@ def crafting(weights):
     [
         ({"server": Wishing(crafting, passive=True)}, "is passive, but"),
         ({"server": Wishing(lambda weights: Dispatch(discard=np.array([1])), passive=True)}, "is passive, but"),
+        ({"server": Wishing(lambda weights: Dispatch(watch=(12,)))}, "named client 12 .* from 0 to 11"),
         ({"server": Wishing(lambda weights: None)}, "Return a fedpriv.Dispatch"),
         ({"server": Wishing(lambda weights: crafting(weights[:3]))}, r"shape \(3,\)"),
         ({"server": Wishing(lambda weights: 1 / 0)}, r"test_parties.py, line \d+, with ZeroDivisionError"),
@@ -173,6 +174,16 @@ def crafting(weights):
 def test_a_faulty_script_stops_the_run_with_one_message(settings, message):
     with pytest.raises(RunError, match=message):
         trained(**settings)
+
+
+@pytest.mark.parametrize(
+    ("role", "base", "defined", "lacking"),
+    [("server", fedpriv.ScriptedServer, "observe", "dispatch"), ("client", fedpriv.ScriptedClient, "action", "act")],
+)
+def test_a_script_that_would_do_nothing_is_refused(role, base, defined, lacking):
+    script = type("Idle", (base,), {defined: lambda self, given: None, "__module__": __name__})
+    with pytest.raises(UserError, match=f"no method {lacking} of its own"):
+        prepared(**{role: script()})
 
 
 VIGILANT = {"client": "vigilant"}
