@@ -122,6 +122,16 @@ def test_a_server_cannot_reach_the_global_model_through_its_argument():
     assert torch.equal(trained(server=vandal), trained())
 
 
+class Scribbler(fedpriv.ScriptedClient):
+    def act(self, turn):
+        self.briefing.prior.x.zero_()
+
+
+def test_a_script_cannot_spoil_the_auxiliary_records_of_other_parties_and_arms():
+    play(setup := prepared(client=Scribbler()))
+    assert setup.world.dataset.auxiliary.x.all()
+
+
 def global_draws(like):
     return (torch.randn_like(like) + np.random.normal() + random.random()) / 10  # noqa: NPY002
 

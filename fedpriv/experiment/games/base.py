@@ -12,11 +12,13 @@ from torch import Tensor, nn
 
 from fedpriv.data import Holdings, Records
 from fedpriv.errors import UserError
+from fedpriv.experiment.cast import members_of
 from fedpriv.experiment.config import Config
 from fedpriv.federation.behavior import Server
 from fedpriv.federation.messages import nobody
 from fedpriv.federation.node import Node
 from fedpriv.federation.views import Prior
+from fedpriv.foreign import is_own
 from fedpriv.models import Loss, loss_for
 from fedpriv.privacy.guarantee import Guarantee
 from fedpriv.privacy.plan import Plan
@@ -58,8 +60,10 @@ class Stage:
             )
 
     def prior(self) -> Prior:
-        """A copy for one adversary."""
+        """A copy for one adversary. Our own never write to its records, which all parties and arms would share."""
         auxiliary = self.auxiliary()
+        if any(is_own(member.choice) for member in members_of(self.config)):
+            auxiliary = Records(auxiliary.x.clone(), auxiliary.y.clone())
         return Prior(copy.deepcopy(self.model), self.space, auxiliary.x, auxiliary.y, self.loss, self.config.defense)
 
 
