@@ -39,6 +39,8 @@ def check(expected: Mapping[str, float], row: Mapping[str, Any]) -> list[Check]:
         elif not isinstance(value, int | float):
             value, remark = None, _why_missing(metric, row)
         met = value is not None and BOUNDS[bound](value, limit)
+        if met and row.get(f"{metric.partition('.')[0]}.non_finite") and bound in ("below", "at_most"):
+            met, remark = metric.endswith(".non_finite"), "some of the attack's guesses were not finite"
         checks.append(Check(row["arm"], row["repeat"], metric, bound, limit, value, met, remark))
     return checks
 

@@ -28,6 +28,12 @@ def test_bounds(key, limit, met):
     assert [each.met for each in check({key: limit}, ROW)] == [met]
 
 
+def test_an_attack_whose_guesses_are_broken_proves_no_safety():
+    expected = {"x.auc.below": 0.9, "x.auc.above": 0.5, "epsilon.at_most": 4, "x.non_finite.at_most": 5}
+    assert [each.met for each in check(expected, ROW | {"x.non_finite": 2})] == [False, True, True, True]
+    assert all(each.met for each in check(expected, ROW | {"x.non_finite": 0}))
+
+
 @pytest.mark.parametrize("metric", ["x.acu", "y.auc", "x.odd", "delta", "arm"])
 def test_a_figure_that_is_missing_meets_no_bound(metric):
     assert not any(each.met for each in check({f"{metric}.{bound}": 0.5 for bound in BOUNDS}, ROW))
