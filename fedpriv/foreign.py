@@ -32,6 +32,8 @@ def blaming(key: str, thing: object, kind: type[Exception] = RunError) -> Iterat
             raise
         frames = traceback.extract_tb(error.__traceback__)
         theirs = [frame for frame in frames if not frame.filename.startswith(_LIBRARIES)]
-        frame = (theirs or frames)[-1]
-        place = f"{Path(frame.filename).name}, line {frame.lineno}"
-        raise kind(f"{key}: {_source(thing).__name__} failed at {place}, with {error!r}. Correct it.") from error
+        name = _source(thing).__name__
+        if not theirs:
+            raise kind(f"{key}: {name} cannot be used: {error!r}. Check what its methods take and return.") from error
+        place = f"{Path(theirs[-1].filename).name}, line {theirs[-1].lineno}"
+        raise kind(f"{key}: {name} failed at {place}, with {error!r}. Correct it.") from error

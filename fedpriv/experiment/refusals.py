@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import combinations
+from numbers import Integral
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from fedpriv.errors import UserError
 from fedpriv.experiment.cast import Member
 from fedpriv.experiment.config import Config
 from fedpriv.experiment.games.base import pose
-from fedpriv.foreign import is_own
+from fedpriv.foreign import blaming, is_own
 from fedpriv.privacy.guarantee import Unit
 from fedpriv.privacy.plan import Plan
 
@@ -67,7 +68,13 @@ def _crafts(choice: object) -> bool:
 
 
 def check_defense(config: Config, plan: Plan) -> None:
-    if config.defense is not None and plan.rule.record_clip is not None:
+    if config.defense is None:
+        return
+    with blaming("defense", config.defense, UserError):
+        size: object = config.defense.size(plan.work.dimension)
+    if not isinstance(size, Integral) or int(size) < 0:
+        raise UserError(f"defense: size gave {size!r:.60}. Return a whole number of bytes.")
+    if plan.rule.record_clip is not None:
         raise UserError(
             "defense: changing a sum of clipped gradients undoes the bound on each record's part in it. "
             "Use privacy.unit=user, where the clip comes after the defense, or defense=none."

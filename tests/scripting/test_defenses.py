@@ -91,6 +91,15 @@ def test_a_faulty_defense_stops_the_run_with_one_message(give, message):
         trained(defense=Giving(give))
 
 
+@pytest.mark.parametrize(
+    ("size", "message"),
+    [(lambda self, d: None, "size gave None"), (lambda self, d: d / 8, "whole"), (lambda self: 1, "cannot be used")],
+)
+def test_a_faulty_size_is_refused_before_round_one(size, message):
+    with pytest.raises(UserError, match=message):
+        prepared(defense=type("Sized", (Scramble,), {"size": size, "__module__": __name__})())
+
+
 class Owing(fedpriv.Defense):
     owed = 0
 
