@@ -117,7 +117,7 @@ class World:
         config = self.config
         if self._event is not None:
             return vouched_for(with_event(plan, self._event), type(config.defense).__name__)
-        authors = [type(each).__name__ for each in (config.privacy, config.algorithm) if is_own(each)]
+        authors = [type(each).__name__ for each in (config.features, config.privacy, config.algorithm) if is_own(each)]
         return vouched_for(plan, " and ".join(authors)) if authors else plan
 
     @property

@@ -100,6 +100,15 @@ def test_a_faulty_size_is_refused_before_round_one(size, message):
         prepared(defense=type("Sized", (Scramble,), {"size": size, "__module__": __name__})())
 
 
+class Unchanged:
+    def apply(self, dataset):
+        return dataset
+
+
+def test_features_that_may_be_fitted_to_all_records_rest_on_their_authors_word():
+    assert guarantee(features=Unchanged(), privacy=fedpriv.Central(noise_multiplier=1)).vouched_by == "Unchanged"
+
+
 class Owing(fedpriv.Defense):
     owed = 0
 
