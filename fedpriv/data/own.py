@@ -14,7 +14,7 @@ from pydantic import Field
 
 from fedpriv.data.holdout import Hashes, hash_names
 from fedpriv.data.prepare import TEST_SHARE, HeldOut, Stored, listed, prepare, split
-from fedpriv.data.records import Dataset
+from fedpriv.data.records import Dataset, fingerprints
 from fedpriv.errors import UserError
 from fedpriv.settings import Positive
 from fedpriv.space import Space
@@ -104,6 +104,10 @@ class OwnData:
             both = np.intersect1d(train.user.astype(str), test.user.astype(str))
             if len(both):
                 notes = [*notes, f"{len(both):,} training user(s) also have test records, which DP does not protect."]
+        if 2 * len(test.y) > len(train.y):  # or it is too small to hold most of them, and hashing takes time
+            copied = int(np.isin(fingerprints(train.x), fingerprints(test.x)).sum())
+            if 2 * copied > len(train.y):
+                notes = [*notes, f"{copied:,} training records are test records too, which DP does not protect."]
         return prepare(space, train, test, self.validation, notes)
 
 

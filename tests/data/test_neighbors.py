@@ -3,11 +3,12 @@
 from collections import Counter
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from tabular import HEADER, as_text, visits
 
-from fedpriv.data import Csv, Npz, Text
+from fedpriv.data import Csv, Frame, Npz, Text
 from fedpriv.data.holdout import hold_out
 
 ROWS = [[*row, at] for at, row in enumerate(visits(120))]
@@ -130,3 +131,10 @@ def test_the_share_held_out_is_right_and_unrelated_between_purposes():
     test, validation = (hold_out(identity, 0.2, purpose)[1] for purpose in ("test", "validation"))
     assert len(test) == pytest.approx(4000, abs=200)
     assert len(np.intersect1d(test, validation)) == pytest.approx(800, abs=110)
+
+
+def test_a_test_part_that_holds_the_training_records_is_pointed_out():
+    rows = pd.DataFrame({"a": np.arange(80) / 7, "y": np.arange(80) % 2})
+    for test, is_told in ((rows, True), (rows.assign(a=rows.a + 100), False)):
+        notes = Frame(rows=rows, test=test, label="y").load().notes
+        assert any("80 training records are test records too" in note for note in notes) == is_told
