@@ -94,10 +94,18 @@ def isolate(rows: Rows, *, peel: bool) -> Isolated:
 def repeated(rows: Rows, gradient: Tensor) -> Found:
     """Ratios that several rows share, the commonest first. They are likely records, but a blend can repeat too."""
     values = ratios(gradient[gradient.norm(dim=1) > 1e-4 * rows.gradient.norm(dim=1)])
+    values = values[_is_one_hot(values, rows.passage)]
     twins = same(values, values, rows.passage)
     keep = first_of_each(twins) & (twins.sum(1) > 1)
     values = values[keep][twins.sum(1)[keep].argsort(descending=True, stable=True)]
     return Found(values, label(rows, gradient, values)) if len(values) else rows.nothing
+
+
+def _is_one_hot(values: Tensor, passage: Passage) -> Tensor:
+    """Whether each has a 0 or a 1 for every category of a table, as a blend of records seldom does."""
+    features = [at for column in passage.prior.space.columns if column.categories for at in column.features]
+    marks = values[:, features if passage.lossless else []]
+    return (torch.minimum(marks.abs(), (marks - 1).abs()) < _AGREE).all(1)
 
 
 def _known_scale(rows: Rows) -> float | None:

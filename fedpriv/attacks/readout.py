@@ -62,8 +62,9 @@ def _read(rows: Rows, key: Key, *, estimate: bool) -> tuple[Found, Found]:
     found, known, missing = found + verified, known + verified, missing - len(verified)
     if missing <= 0 or not estimate:
         return found, rows.nothing
-    # After several steps nothing verifies a row of a table, yet rows that agree are better than any estimate.
-    likely = repeated(rows, exact.residual) if rows.recipe.steps > 1 and not rows.passage.quantised else rows.nothing
+    # After several steps or dropout nothing verifies a row of a table, yet rows that agree beat any estimate.
+    is_blurred = rows.recipe.steps > 1 or rows.anatomy.dropout
+    likely = repeated(rows, exact.residual) if is_blurred and not rows.passage.quantised else rows.nothing
     likely = likely[~same(likely.values, found.values, rows.passage).any(1)][:missing]
     if (len(verified) or len(likely)) and len(likely) < missing:
         estimates = unmix(rows, exact.residual, known + likely, missing - len(likely), key)[1]

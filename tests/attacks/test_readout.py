@@ -15,6 +15,7 @@ from fedpriv.attacks.rows import Rows, with_one
 from fedpriv.errors import UserError
 from fedpriv.federation.views import Recipe
 from fedpriv.models import LeNet, Linear, Mlp
+from fedpriv.space import Column, Space
 
 
 class Handwritten(nn.Module):
@@ -57,6 +58,15 @@ def test_a_small_batch_is_read_exactly(build, recipe):
 @pytest.mark.parametrize("recipe", [Recipe(5, 5), Recipe(5, 5, record_clip=0.1)])
 def test_continuous_rows_are_read_exactly(classes, recipe):
     assert Theft.on(table(classes), Mlp((128,)).build).run(Readout(), recipe)["exact_recall"] == 1
+
+
+@pytest.mark.parametrize("records", [1, 3])
+def test_dropout_does_not_hide_a_tables_rows(records):
+    _, x, y = table(2)
+    town = Column("town", range(24, 44), tuple("abcdefghijklmnopqrs"))
+    data = Space((44,), 2, columns=(town,)), torch.cat([x, torch.eye(20)[torch.arange(len(x)) % 20]], 1), y
+    theft = Theft.on(data, lambda space: nn.Sequential(nn.Linear(44, 128), nn.ReLU(), nn.Dropout(), nn.Linear(128, 2)))
+    assert theft.run(Readout(), Recipe(records, records))["exact_recall"] == 1
 
 
 def test_peeling_frees_more_records():
