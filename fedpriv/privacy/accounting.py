@@ -64,6 +64,7 @@ class Claim:
             part = pending.pop()
             corner = Spend(part[0].rate, part[-1].steps)
             bound = event.epsilon(corner, self.delta, replace)
+            bound = bound if bound >= 0 else math.inf  # a user's event that gives NaN or less than 0 proves nothing
             if bound >= worst[0] and len(part) == 1:
                 worst = bound, corner
             elif bound > worst[0]:

@@ -284,3 +284,9 @@ def test_a_whole_report_names_the_author_and_each_party(tmp_path):
     assert "rests on its author" in page.partition("</header>")[0]
     assert "by an observer of the released model" in page or "by the server" in page  # the leading attack shows none
     assert result.table["vouched_by"][0] == "Blur"
+
+
+@pytest.mark.parametrize("each", [math.nan, -1.0])
+def test_an_event_that_makes_no_sense_gives_no_guarantee(each):
+    defense = type("Senseless", (Scramble,), {"event": lambda self: fedpriv.PureEvent(each), "__module__": __name__})
+    assert guarantee(defense=defense()).epsilon is None
