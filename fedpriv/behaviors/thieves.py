@@ -7,7 +7,7 @@ from torch import Tensor
 
 from fedpriv.attacks import imprint, inversion, readout, trap_weights
 from fedpriv.attacks.base import Reconstructor
-from fedpriv.behaviors.targets import Targets, attendance, first_comers, named
+from fedpriv.behaviors.targets import Targets, attendance, check_victims, first_comers, honest_only, named
 from fedpriv.behaviors.watcher import Watcher
 from fedpriv.errors import UserError
 from fedpriv.federation.behavior import Briefing
@@ -35,7 +35,9 @@ class Thief(Reconstructor):
 
     def _targets(self, briefing: Briefing) -> Targets:
         rounds = attendance(briefing.cohorts(), briefing.rounds, self.rounds, "server.rounds")
+        rounds = honest_only(rounds, briefing.honest)
         victims, once = 1 if self.victims is None else self.victims, self.rounds is None
+        check_victims(victims, briefing.honest, briefing.clients)
         if isinstance(victims, int):
             if victims > briefing.clients:
                 raise UserError(f"server.victims: {victims} victims among {briefing.clients} clients. Lower it.")
@@ -52,10 +54,7 @@ class Thief(Reconstructor):
         if not briefing.secure:
             return [[client] for clients in targets.values() for client in clients]
         rounds = attendance(briefing.cohorts(), briefing.rounds, list(targets), "server.rounds")
-        crowds = {round: briefing.crowd(cohort, targets[round]).tolist() for round, cohort in rounds}
-        if not any(set(targets[round]) & set(crowd) for round, crowd in crowds.items()):
-            raise UserError("server.victims: every victim colludes with the server. Name a client with a lower id.")
-        return [crowd for crowd in crowds.values() if crowd]
+        return [briefing.crowd(cohort, targets[round]).tolist() for round, cohort in rounds]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from fedpriv.attacks.needs import TOKENS, Needs
 from fedpriv.attacks.tokens import embedding_of
-from fedpriv.behaviors.targets import attendance, first_comers
+from fedpriv.behaviors.targets import attendance, first_comers, honest_only
 from fedpriv.behaviors.watcher import Watcher
 from fedpriv.errors import UserError
 from fedpriv.federation.behavior import Briefing
@@ -24,6 +24,6 @@ class TokenReader:
     def start(self, briefing: Briefing) -> Watcher:
         embedding_of(briefing.prior)
         rounds = attendance(briefing.cohorts(), briefing.rounds, self.rounds, "server.rounds")
-        if not (targets := first_comers(rounds, self.victims, once=self.rounds is None)):
+        if not (targets := first_comers(honest_only(rounds, briefing.honest), self.victims, once=self.rounds is None)):
             raise UserError("server.rounds: nobody attends the chosen rounds. Choose others, or raise cohort.")
         return Watcher(targets, briefing)

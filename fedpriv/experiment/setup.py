@@ -84,7 +84,9 @@ def set_up(world: World) -> Setup:
     def brief(member: Member) -> Briefing:
         attending = partial(_within, member.rounds, cohorts) if member.is_named else cohorts
         prior, own = _prior(stage, member), world.own_key(member.key)
-        return Briefing(prior, own, work.clients, work.rounds, attending, terms.recipe, terms.secure, terms.crowd)
+        return Briefing(
+            prior, own, work.clients, work.rounds, attending, terms.recipe, terms.secure, terms.crowd, terms.honest
+        )
 
     def start(member: Member) -> Any:
         player, own = games[member].player, world.own_key(member.key)

@@ -118,9 +118,22 @@ def test_a_thief_whose_sum_was_given_up_is_not_scored():
     [
         ({"threat": {"server": "sybils"}}, "needs a server that picks victims"),
         ({"threat": {"server": "dead_models"}, "server": Stalker(), "model": "linear"}, "no weights silence"),
-        ({"threat": {"colluders": 0.5}, "server": {"name": "readout", "victims": [11]}}, "every victim colludes"),
     ],
 )
 def test_a_trick_that_cannot_apply_is_refused(settings, message):
     with pytest.raises(UserError, match=message):
         prepared(secure_aggregation="ideal", **settings)
+
+
+@pytest.mark.parametrize("server", ["readout", "membership"])
+@pytest.mark.parametrize("victims", [[0, 6], 7], ids=str)
+@pytest.mark.parametrize("kind", ["colluders", "withholders"])
+def test_a_victim_that_no_guarantee_covers_is_refused(server, victims, kind):
+    with pytest.raises(UserError, match="victims: clients from 6 on"):
+        prepared(privacy="distributed", threat={kind: 0.5}, server={"name": server, "victims": victims})
+
+
+def test_a_thief_waits_for_an_honest_victim():
+    setup = prepared(privacy="distributed", threat={"withholders": 0.92}, server="readout", cohort=2, rounds=6, seed=1)
+    assert 0 not in next(setup.briefing.cohorts())
+    assert list(setup.server.targets.values()) == [(0,)]

@@ -19,7 +19,8 @@ def _(choice: PropertyInference, name: str, stage: Stage, secret: Key, own: Key)
     trait = Trait.of(choice.label, choice.column, stage.space, stage.auxiliary())
     has = trait.among(stage.train)
     held = [stage.holdings.rows_of(client) for client in range(stage.holdings.clients)]
-    possible = {client: both for client, rows in enumerate(held) if (both := versions(rows, has, choice.share))}
+    honest = held[: stage.config.threat.honest(len(held))]
+    possible = {client: both for client, rows in enumerate(honest) if (both := versions(rows, has, choice.share))}
     if len(possible) < FEWEST_TARGETS:
         raise UserError(
             f"server: a score needs {FEWEST_TARGETS} clients that hold records both with and without the trait, and "
