@@ -1,5 +1,6 @@
 """Secure aggregation in the round: the ideal sum and the protocol, under dropouts."""
 
+import copy
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +10,7 @@ from federations import CELLS, Blobs, Spy, play, prepared, trained
 
 from fedpriv import UserError
 from fedpriv.flower import client_app, run_in_process, server_app
-from fedpriv.flower.records import unpack_host
+from fedpriv.flower.mail import take_host
 from fedpriv.privacy.fixed_point import FixedPoint
 from fedpriv.secagg import Stage
 
@@ -185,8 +186,8 @@ def test_the_server_gets_only_masked_sums_and_no_secret_outlives_the_round():
         def exchange(order):
             replies = nodes.exchange(order)
             stages.append(order.request.stage)
-            states = [context.state.config_records for context in nodes.grid._contexts.values()]
-            secrets.append([sorted(unpack_host(kept).members) for state in states for kept in state.values()])
+            states = [copy.deepcopy(context.state) for context in nodes.grid._contexts.values()]
+            secrets.append([sorted(take_host(state).members) for state in states if state.config_records])
             if order.request.stage == Stage.UPDATE:
                 for words in (replies[0].total, replies[0].total + replies[1].total):
                     assert float(words.double().std()) == pytest.approx(2**32 / 12**0.5, rel=0.1)
