@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -50,6 +50,7 @@ class Loop:
         self._layout = Layout.of(model)
         self._shared = dict(model.named_parameters())
         self._parameters = [model.get_parameter(name) for name in self._layout.shapes]
+        self._frozen = {name: each.detach().clone() for name, each in self._shared.items() if not each.requires_grad}
 
     def train(self, weights: Tensor, x: Tensor, y: Tensor, groups: Sequence[Group], rule: Rule) -> Iterator[Updates]:
         size = max(1, _CHUNK_FLOATS // self._layout.size)
@@ -71,7 +72,7 @@ class Loop:
     def _train_one(self, weights: Tensor, x: Tensor, y: Tensor, group: Group, rule: Rule, out: Rows, row: int) -> None:
         draws, model = Draws(group.key), self._fresh()
         for batch in group.batches:
-            self._layout.write(self._model, weights - out.rows[row])
+            self._layout.write(self._model, current := weights - out.rows[row])
             total = rule.noise * draws.noise(len(weights)).to(weights) if rule.noise else torch.zeros_like(weights)
             rows = torch.tensor(batch, device=x.device)
             for part in rows.split(len(rows) if rule.record_clip is None else 1) if len(rows) else ():
@@ -87,8 +88,18 @@ class Loop:
                         gradient = gradient.double() * (rule.record_clip / norm)
                 total += gradient
                 out.losses[row] += loss
+            if rule.record_clip is not None:  # the next record of the batch would meet a changed weight
+                self._check_values(self._layout.split(current))
             divisor = max(len(rows), 1) if group.divisor is None else group.divisor
             out.rows[row].add_(total, alpha=rule.lr / divisor)
+        self._check_values(self._frozen)
+
+    def _check_values(self, expected: Mapping[str, Tensor]) -> None:
+        """A write through `.data` leaves a parameter's version as it was."""
+        for name, values in expected.items():
+            now = self._shared[name].detach()
+            if not (now.equal(values := values.to(now)) or now.allclose(values, 0, 0, equal_nan=True)):
+                raise _changed(name)
 
     def _fresh(self) -> nn.Module:
         """A twin that shares the parameters alone, so that no other state carries one unit's data to the next."""
@@ -101,7 +112,11 @@ class Loop:
             outputs = model(x)
         for (name, parameter), version in zip(self._shared.items(), versions, strict=True):
             if parameter._version != version:  # it would carry these records to the next unit, past any clip
-                raise RunError(f"The model's forward pass changed parameter '{name}'. Remove that step.")
+                raise _changed(name)
         loss = self._loss(outputs, y).sum()
         gradients = torch.autograd.grad(loss, self._parameters, materialize_grads=True)
         return loss.detach(), torch.cat([gradient.to_dense().reshape(-1) for gradient in gradients])
+
+
+def _changed(name: str) -> RunError:
+    return RunError(f"The model's forward pass changed parameter '{name}'. Remove that step.")

@@ -41,13 +41,14 @@ def test_a_models_own_state_carries_nothing_from_one_unit_to_the_next(unit):
     torch.testing.assert_close(total(range(6)), total([0]) + total(range(1, 6)))
 
 
-def test_a_model_that_writes_to_a_parameter_on_rare_records_stops_the_run():
+@pytest.mark.parametrize(("through_data", "trains"), [(False, False), (True, False), (True, True)])
+def test_a_model_that_writes_to_a_parameter_on_rare_records_stops_the_run(through_data, trains):
     def forward(m, x):
         if x.max() > 50:
-            m.shift.add_(x[0])
+            (m.shift.data if through_data else m.shift).add_(x[0])
         return m.dense(x + m.shift)
 
-    model = Written(forward, dense=nn.Linear(4, 3), shift=nn.Parameter(torch.zeros(4), requires_grad=False))
+    model = Written(forward, dense=nn.Linear(4, 3), shift=nn.Parameter(torch.zeros(4), requires_grad=trains))
     x = torch.zeros(3, 4).index_fill(0, torch.tensor(2), 99)
     with pytest.raises(RunError, match="changed parameter 'shift'"):
-        run("auto", model, x, torch.arange(3), groups_of([[2]], [[0]]), Rule(0.1))
+        run("auto", model, x, torch.arange(3), groups_of([[2]], [[0]]), Rule(0.1, 1.0 if trains else None))
