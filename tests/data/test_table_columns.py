@@ -116,3 +116,9 @@ def test_users_and_groups_follow_their_rows():
     bands = pd.Series(load(group="age").test.group)
     assert bands.value_counts().between(10, 15).all()
     assert FRAME.age[150:][bands.str.startswith("under").to_numpy()].max() < FRAME.age[150:].quantile(0.25)
+
+
+@pytest.mark.parametrize("name", ["user", "patient_id"])
+def test_an_identifier_that_repeats_may_be_the_user(name):
+    rows = pd.DataFrame({name: np.arange(200) // 4, "size": np.arange(200) / 7, "y": np.arange(200) % 2})
+    assert any(name in note and "data.user" in note for note in Frame(rows=rows, label="y").load().notes)

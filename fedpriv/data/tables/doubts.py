@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from fedpriv.data.holdout import Rows
 from fedpriv.data.tables.features import Feature, Number
 
-_NAMED_AS_ID = re.compile(r"(?i:(^|[\W_])(id|uid|key|index|no|nr|number|unnamed)($|[\W_]))|[a-z]I[dD]$")
+_NAMED_AS_ID = re.compile(r"(?i:(^|[\W_])(id|uid|key|user|index|no|nr|number|unnamed)($|[\W_]))|[a-z]I[dD]$")
 _FEWEST, _MOST = 20, 20_000
 
 
@@ -18,7 +18,9 @@ def doubts(features: Sequence[Feature], y: NDArray[Any], train: Rows, test: Rows
     """`y` holds each row's class as an integer, or its number as a float."""
     for feature in features:
         if isinstance(feature, Number) and _is_identifier(feature):
-            yield f"Column {feature.name} looks like an identifier. Leave it out with data.drop."
+            repeats = len(np.unique(values := feature.values[:_MOST])) < len(values)
+            advice = "If it tells whose row it is, name it in data.user; else leave" if repeats else "Leave"
+            yield f"Column {feature.name} looks like an identifier. {advice} it out with data.drop."
         if len(test) >= _FEWEST / 2 and _tells(feature.values, y, train[:_MOST], test[:_MOST]):
             yield f"Column {feature.name} alone gives the label away. Unless it should, leave it out with data.drop."
 
