@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable
 from importlib.util import find_spec
 
-from fedpriv.behaviors.ensemble import Groups
+from fedpriv.behaviors.ensemble import Groups, GuardedDefense
 from fedpriv.errors import UserError
 from fedpriv.experiment import guest
 from fedpriv.experiment.config import Config
@@ -48,5 +48,6 @@ def carry(program: Callable[[Nodes], None], config: Config, node: Node, states: 
 def _own(node: Node) -> dict[str, object]:
     """The user's objects on the clients' side. Ours keep all their state in the clients' memory."""
     groups = node.behavior.groups if isinstance(node.behavior, Groups) else ()
-    running = {"defense": node.defense, **{group.key: group.behavior for group in groups}}
+    defense = node.defense.defense if isinstance(node.defense, GuardedDefense) else node.defense
+    running = {"defense": defense, **{group.key: group.behavior for group in groups}}
     return {key: thing for key, thing in running.items() if is_own(thing)}

@@ -290,3 +290,10 @@ def test_a_whole_report_names_the_author_and_each_party(tmp_path):
 def test_an_event_that_makes_no_sense_gives_no_guarantee(each):
     defense = type("Senseless", (Scramble,), {"event": lambda self: fedpriv.PureEvent(each), "__module__": __name__})
     assert guarantee(defense=defense()).epsilon is None
+
+
+def test_a_defense_with_state_is_refused_for_rays_workers():
+    pytest.importorskip("ray")
+    defense = type("Saving", (Owing,), {"state_dict": lambda self: {}, "__module__": __name__})
+    with pytest.raises(UserError, match="defense: it has state of its own"):
+        prepared(defense=defense(), runtime="flower")
