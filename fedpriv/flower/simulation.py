@@ -1,6 +1,8 @@
 """Flower's Simulation Runtime, on a Ray that is started for the run or on a cluster that `RAY_ADDRESS` names."""
 
+import io
 import os
+import pickle
 import secrets
 import site
 import subprocess
@@ -12,6 +14,7 @@ from dataclasses import dataclass
 from functools import partial
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
+from types import FunctionType, ModuleType
 
 import cloudpickle
 import psutil
@@ -168,14 +171,27 @@ def _relay(launch: Launch) -> Iterator[_Relay]:
                 process.kill()
 
 
+class _OwnPart(pickle.Pickler):
+    """Leaves out code, and our own objects, whose caches fill as a run goes."""
+
+    def persistent_id(self, thing: object) -> int | None:
+        is_ours = type(thing).__module__.partition(".")[0] == "fedpriv"
+        return 0 if is_ours or isinstance(thing, type | FunctionType | ModuleType) else None
+
+
+def _snapshot(thing: object) -> bytes:
+    _OwnPart(stream := io.BytesIO()).dump(thing)
+    return stream.getvalue()
+
+
 def _worker_app(node: Node, own: Mapping[str, object], threads: int) -> ClientApp:
     """The clients' app, and two queries by which the experimenter checkpoints the nodes."""
     torch.set_num_threads(threads)
 
     def unchanged(message: Message, context: Context, call: Callable[[Message, Context], Message]) -> Message:
-        before = {key: cloudpickle.dumps(thing) for key, thing in own.items()}
+        before = {key: _snapshot(thing) for key, thing in own.items()}
         reply = call(message, context)
-        if key := next((key for key, thing in own.items() if cloudpickle.dumps(thing) != before[key]), None):
+        if key := next((key for key, thing in own.items() if _snapshot(thing) != before[key]), None):
             raise UserError(
                 f"{key}: it changed its own attributes in a turn, and each of Ray's workers has only a copy of it. "
                 "Keep that state in turn.memory, or use runtime=local."

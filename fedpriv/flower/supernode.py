@@ -50,7 +50,8 @@ def site_app(open_site: Opener) -> ClientApp:
 
     def site_of(context: Context) -> "Site":
         # The run's configuration is the server's word. Only a node that Ray simulates has nothing else to go by.
-        simulated = "ray" in sys.modules and sys.modules["ray"].is_initialized()
+        on_ray = "ray" in sys.modules and sys.modules["ray"].is_initialized()
+        simulated = on_ray and "settings" not in context.node_config
         config = {**context.run_config, **context.node_config} if simulated else context.node_config
         return open_site(_client(context), config, simulated)
 

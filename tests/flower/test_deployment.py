@@ -2,9 +2,12 @@
 
 import os
 import shutil
+import tomllib
 from contextlib import suppress
 from dataclasses import replace
+from io import BytesIO
 from pathlib import Path
+from zipfile import ZipFile
 
 import numpy as np
 import psutil
@@ -12,6 +15,8 @@ import pytest
 import torch
 from federations import Blobs
 from flwr.app import Context, Message, RecordDict
+from flwr.cli.build import build_fab_from_files
+from flwr.common.config import validate_config
 from loopback import confine, free_port, listening, until
 from safetensors.torch import load_file
 from torch.testing import assert_close
@@ -109,6 +114,31 @@ def test_under_dp_no_diagnostic_reaches_the_server_and_no_cohort_a_client(data, 
         assert (diagnostics.loss, diagnostics.records, dict(diagnostics.events)) == (0, 0, {})
         assert len(order.clients) == 1 and not len(order.apart) and not len(order.pooled)
         assert (order.request is not None) == (privacy == "distributed")
+
+
+@pytest.mark.parametrize(
+    "more",
+    [
+        "privacy=local algorithm=fedavg records=[70,40,15]",  # a wrong count must not show as a failure
+        "privacy=local privacy.unit=instance algorithm=fedavg records=[70,40,15]",
+        "privacy=central privacy.clip_quantile=0.5 cohort=1 rounds=6",
+        "algorithm=dssgd algorithm.download=0.5",
+        "aggregator=fedmedian",
+    ],
+)
+def test_other_mechanisms_run_with_no_client_lost(data, more):
+    result, wire = deploy(data, more)
+    assert wire.turns() and not any(reply.has_error() for _, reply in wire.log)
+    assert "dropouts" not in result.summary.events
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning:pathspec")
+def test_the_project_is_a_flower_app_that_ships_no_code():
+    root = Path(__file__).parents[2]
+    files = {name: root / name for name in ("pyproject.toml", "README.md", "fedpriv/app.py")}
+    bundle = ZipFile(BytesIO(build_fab_from_files(files)[0]))
+    assert sorted(bundle.namelist()) == [".info/CONTENT", "README.md", "pyproject.toml"]
+    assert validate_config(tomllib.loads(bundle.read("pyproject.toml").decode()), project_dir=root)[0]
 
 
 def test_a_client_adds_its_own_noise_anew_whatever_the_order_says(data):
