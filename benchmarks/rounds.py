@@ -50,8 +50,10 @@ class Timing:
     accuracy: float
 
 
-def time_fedpriv(work: Workload, mnist: Path, out: Path, seed: int) -> Timing:
+def time_fedpriv(work: Workload, mnist: Path, out: Path, seed: int, nodes: int | None = None) -> Timing:
+    """With `nodes`, on Flower's Simulation Runtime."""
     settings = {
+        **({} if nodes is None else {"runtime": "flower", "nodes": nodes}),
         **{"data": "mnist", "data.path": mnist, "model": work.model, "out": out, "seed": seed, "eval_every": 0},
         **{"clients": work.clients, "cohort": work.cohort, "rounds": work.rounds},
         **{"algorithm": work.algorithm, "algorithm.lr": work.lr, "algorithm.batch_size": work.batch},
@@ -88,6 +90,7 @@ def main() -> None:
     parser.add_argument("mnist", type=Path)
     parser.add_argument("--pfl", metavar="PYTHON")
     parser.add_argument("--flower", metavar="PYTHON")
+    parser.add_argument("--nodes", type=int, nargs="+", default=[], help="also time runtime=flower with so many")
     parser.add_argument("--repeats", type=int, default=3, help="Flower, being slow, runs once")
     parser.add_argument("--only", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     options = parser.parse_args()
@@ -99,6 +102,9 @@ def main() -> None:
         for seed in range(options.repeats):  # in turns, so that a drift in the machine's speed falls on all
             with tempfile.TemporaryDirectory() as scratch:
                 timings.setdefault("fedpriv", []).append(time_fedpriv(work, options.mnist, Path(scratch, "run"), seed))
+                for nodes in options.nodes:
+                    timing = time_fedpriv(work, options.mnist, Path(scratch, f"run-{nodes}"), seed, nodes)
+                    timings.setdefault(f"fedpriv, runtime=flower nodes={nodes}", []).append(timing)
                 for peer, python in (("pfl", options.pfl), ("flower", options.flower if seed == 0 else None)):
                     if python:
                         timings.setdefault(peer, []).append(
