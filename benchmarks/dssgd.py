@@ -50,10 +50,11 @@ def main() -> None:
     passes = int(sys.argv[2]) if len(sys.argv) > 2 else 3
     settings = {"data": fedpriv.Mnist(path=sys.argv[1]), "model": "dssgd_cnn", "algorithm": ALGORITHM}
     settings |= {"clients": 100, "rounds": passes, "eval_every": 0, "seed": 0}
+    config = read_scenario(settings).config("run", 0)
+    # First, because the engine changes how the whole process allocates memory, which a plain loop would not.
+    seconds, accuracy = plain_loop(World(config, config.data.load()), passes)
     with tempfile.TemporaryDirectory() as out:
         ours = fedpriv.run(**settings, out=out).summary
-    config = read_scenario(settings).config("run", 0)
-    seconds, accuracy = plain_loop(World(config, config.data.load()), passes)
     print(f"fedpriv     {ours.round_seconds:.2f} s  {ours.accuracy:.2%}")
     print(f"plain loop  {seconds:.2f} s  {accuracy:.2%}  {seconds / ours.round_seconds:.2f}x")
 
