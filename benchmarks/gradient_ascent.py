@@ -24,7 +24,7 @@ from fedpriv.data import Dataset, Records
 SETTING = {"clients": 4, "rounds": 40, "model": "mlp", "algorithm": "fedavg", "eval_every": 0}
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Divided(Dataset):
     """The attacker knows `known`, and no test record."""
 
@@ -42,7 +42,7 @@ class HalfKnown:
     def load(self) -> Dataset:
         whole = fedpriv.Npz(path=self.path).load()
         known, unseen = map(Records, whole.auxiliary.x.chunk(2), whole.auxiliary.y.chunk(2))
-        return Divided(whole.space, whole.train, unseen, known)
+        return Divided(whole.space, whole.train, unseen, known=known)
 
 
 def measure(client: str, seed: int, settings: dict[str, Any]) -> dict[str, float]:

@@ -8,6 +8,7 @@ from fedpriv.behaviors import Vigilant
 from fedpriv.behaviors.ensemble import is_trusted
 from fedpriv.behaviors.watcher import Watcher
 from fedpriv.experiment.cast import Member
+from fedpriv.foreign import is_own
 from fedpriv.privacy.plan import Plan
 
 _MOST_LISTED = 10
@@ -22,6 +23,8 @@ def remarks_on(running: Mapping[Member, object], plan: Plan) -> Iterator[str]:
                 f"Central DP trusts the server, and nothing shows that {member.name} keeps to itself what it knows. "
                 "So there is no guarantee. If it only watches, give its class passive = True."
             )
+        if member.role == "client" and is_own(member.choice) and plan.rule.record_clip is not None:
+            yield f"At instance level, epsilon does not cover the records behind an update that {member.name} makes up."
         if isinstance(party, Watcher):
             yield from _victims_that_deviate(member, party, list(running))
 

@@ -125,3 +125,9 @@ def test_the_released_average_weighs_the_rounds_by_its_decay():
     play(setup := prepared(**{"algorithm.average": 0.5}))
     assert torch.allclose(setup.coordinator.released, torch.tensor([1, 2, 4]) / 7 @ models, atol=1e-6)
     assert torch.equal(setup.coordinator.weights, models[-1])
+
+
+def test_adams_variance_stays_sound_under_heavy_noise():
+    play(setup := prepared(rounds=20, privacy={"name": "central", "epsilon": 0.1}, **{"algorithm.optimizer": "adam"}))
+    assert all((state["exp_avg_sq"] > 0).all() for state in setup.coordinator.model.optimizer.state.values())
+    assert setup.coordinator.weights.isfinite().all()

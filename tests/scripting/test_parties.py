@@ -291,3 +291,13 @@ def test_a_module_beside_the_scenario_is_found_again_with_its_settings(tmp_path,
     with pytest.raises(UserError, match="was a Python object"):
         resolve([Layer.of(in_python)])
     del sys.modules["beside_it"]
+
+
+@pytest.mark.parametrize(("unit", "told"), [("instance", True), ("user", False)])
+def test_a_run_says_that_made_up_updates_escape_a_guarantee_for_records(unit, told):
+    class Leaky(fedpriv.ScriptedClient):
+        def act(self, turn):
+            return turn.weights * turn.x.sum()
+
+    notes = prepared(client=Leaky(), privacy={"name": "local", "unit": unit}).notes
+    assert any("does not cover the records" in note for note in notes) == told
