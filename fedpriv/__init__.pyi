@@ -47,6 +47,7 @@ from .errors import RunError, UserError
 from .experiment.audit.command import audit
 from .experiment.audit.settings import Canaries
 from .experiment.budget import budget
+from .experiment.compare import compare
 from .experiment.launch import run
 from .experiment.parties import Party
 from .experiment.personal import Personal
@@ -183,6 +184,7 @@ __all__ = [
     "attack",
     "audit",
     "budget",
+    "compare",
     "load",
     "resume",
     "run",

@@ -55,6 +55,8 @@ def _parser() -> argparse.ArgumentParser:
         command.add_argument("folder", metavar="RUN")
     for command in (run, audit, budget, attack, resume):
         command.add_argument("settings", nargs="*", metavar="key=value", help="`fedpriv list` shows the choices")
+    compare = add("compare", "one report over finished runs, scenarios and sweeps")
+    compare.add_argument("settings", nargs="+", metavar="RUN", help="a folder; out=FOLDER says where the report goes")
     add("list", "scenarios and choices, a line each")
     return parser
 

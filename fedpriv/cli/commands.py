@@ -13,6 +13,7 @@ from fedpriv.cli.sweep import resume_sweep, sweep
 from fedpriv.errors import UserError
 from fedpriv.experiment.audit.command import audit
 from fedpriv.experiment.budget import budget
+from fedpriv.experiment.compare import compare
 from fedpriv.experiment.launch import run
 from fedpriv.experiment.replay import attack
 from fedpriv.experiment.resumption import resume
@@ -29,9 +30,13 @@ def dispatch(options: Namespace, arguments: Sequence[str]) -> int:
         settings.pop("out", None)  # so that the keys of a run can be pasted as they are
         show_budgets(budget(**settings))
         return 0
+    if options.command == "compare":
+        out = [each for each in arguments if each.startswith("out=")]
+        show_result(compare(*(each for each in arguments if each not in out), **parse(out)))
+        return 0
     if options.command == "attack":
         return _REJECTED * bool(_shown(partial(attack, options.folder), parse(arguments)).unmet)
-    start, results = audit if options.command == "audit" else run, []
+    start, results = audit if options.command == "audit" else run, list[Result]()
     if options.command == "resume" and (Path(options.folder).expanduser() / JOBS).exists():
         resume_sweep(options.folder, parse(arguments), lambda call, settings: results.append(_shown(call, settings)))
     elif options.command == "resume":
@@ -39,7 +44,7 @@ def dispatch(options: Namespace, arguments: Sequence[str]) -> int:
     elif options.multirun:
         # Each job is checked before any runs, and its audit.* keys need the choice that they belong to.
         chosen = ["audit=canaries"] * (options.command == "audit")
-        sweep([*chosen, *arguments], lambda settings: results.append(_shown(start, settings)))
+        results = sweep([*chosen, *arguments], partial(_shown, start))
     else:
         results.append(_shown(start, parse(arguments)))
     audits = (each.summary.audit for result in results for each in result.runs)

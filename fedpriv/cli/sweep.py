@@ -22,14 +22,27 @@ from fedpriv.experiment.launch import fresh_folder, working_on
 from fedpriv.experiment.origin import MAY_CHANGE
 from fedpriv.experiment.resumption import resume
 from fedpriv.experiment.scenario import read_scenario
-from fedpriv.results import Result
+from fedpriv.results import Result, load
 from fedpriv.results.files import write_text
 from fedpriv.results.folder import JOBS, check_unused, is_begun
 
 _QUIET = ["hydra.output_subdir=null", "hydra/job_logging=none", "hydra/hydra_logging=none"]
+_ENDING = ".ended.json"
+
+_Failure = tuple[str, bool]  # its message, and whether it is the user's mistake
 
 
-def sweep(arguments: Sequence[str], run: Callable[[dict[str, Any]], None]) -> None:
+@dataclass(frozen=True)
+class _Ending:
+    job: int
+    folder: str
+    failures: list[_Failure]
+
+
+_ENDINGS = TypeAdapter(_Ending)
+
+
+def sweep(arguments: Sequence[str], run: Callable[[dict[str, Any]], Result]) -> list[Result]:
     """Job N writes to the folder N under `out`. Keys that start with `hydra` go to Hydra."""
     out = parse([each for each in arguments if each.startswith("out=")]).get("out")
     folder = (fresh_folder(Path("runs"), "sweep") if out is None else Path(out).expanduser()).absolute()
@@ -40,12 +53,13 @@ def sweep(arguments: Sequence[str], run: Callable[[dict[str, Any]], None]) -> No
     for combination in combinations:
         read_scenario(parse(combination))  # a mistake in the last job should cost no training
 
-    failures = _Failures()
-
     def job(_: object) -> None:
-        context = HydraConfig.get()
+        """It may run in another process or on another machine, so it reports by a file."""
+        context, failures = HydraConfig.get(), _Failures()
         with failures.kept(context.job.num):
             run(parse([each.lstrip("+") for each in context.overrides.task]) | {"out": context.runtime.output_dir})
+        ending = _Ending(context.job.num, context.runtime.output_dir, failures.found)
+        write_text(folder / f"{context.job.num}{_ENDING}", _ENDINGS.dump_json(ending).decode())
 
     argv = [
         *("fedpriv", "--multirun", *_QUIET),
@@ -62,7 +76,17 @@ def sweep(arguments: Sequence[str], run: Callable[[dict[str, Any]], None]) -> No
             hydra.main(config_path=None, version_base="1.3")(job)()
         finally:
             sys.argv = original
-        failures.check()
+            endings = _take_endings(folder)
+        _Failures([failure for ending in endings for failure in ending.failures]).check()
+    return [load(ending.folder) for ending in endings]
+
+
+def _take_endings(folder: Path) -> list[_Ending]:
+    endings = []
+    for file in folder.glob(f"*{_ENDING}"):
+        endings.append(_ENDINGS.validate_json(file.read_bytes()))
+        file.unlink()
+    return sorted(endings, key=lambda ending: ending.job)
 
 
 def resume_sweep(
@@ -96,15 +120,15 @@ def _keeps_the_order(override: Override) -> bool:
 class _Failures:
     """One job's failure stops no other. It is raised at the end, since Hydra would print a traceback."""
 
-    _found: list[tuple[str, type[Exception]]] = field(default_factory=list)
+    found: list[_Failure] = field(default_factory=list)
 
     @contextmanager
     def kept(self, job: int) -> Iterator[None]:
         try:
             yield
         except (UserError, RunError) as error:
-            self._found.append((f"Job {job}: {error}", type(error)))
+            self.found.append((f"Job {job}: {error}", isinstance(error, UserError)))
 
     def check(self) -> None:
-        if self._found:
-            raise self._found[0][1]("\n".join(message for message, _ in self._found))
+        if self.found:
+            raise (UserError if self.found[0][1] else RunError)("\n".join(message for message, _ in self.found))

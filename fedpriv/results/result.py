@@ -150,15 +150,23 @@ class Result:
 
 
 def load(folder: str | os.PathLike[str]) -> Result:
-    """Open a finished run or scenario."""
+    """Open a finished run, scenario or comparison."""
     path = Path(folder)
     if not (path / TABLE).exists():
         runs = [Run(path)]
     else:
-        table = pd.read_csv(path / TABLE, usecols=["arm", "repeat"], dtype=str, keep_default_na=False)
-        runs = [
-            Run(path / arm / repeat, arm, int(repeat)) for arm, repeat in zip(table.arm, table["repeat"], strict=True)
-        ]
+        table = pd.read_csv(path / TABLE, dtype=str, keep_default_na=False)
+        places = table.get("folder", table["arm"] + "/" + table["repeat"])  # a comparison's runs lie elsewhere
+        cells = zip(places, table["arm"], table["repeat"], strict=True)
+        runs = [Run(path / place, arm, int(repeat)) for place, arm, repeat in cells]
     for run in runs:
         _ = run.summary  # fail now, not at first use
     return Result(path, tuple(runs))
+
+
+def results_under(folder: Path) -> list[Result]:
+    """A finished run or scenario, or each job of a sweep."""
+    if (folder / CONFIG).exists():
+        return [load(folder)]
+    jobs = sorted((file.parent for file in folder.glob(f"*/{CONFIG}")), key=lambda job: (len(job.name), job.name))
+    return [load(job) for job in jobs or [folder]]
