@@ -23,6 +23,7 @@ from flwr.app import Context, Error, Message, MessageType, RecordDict
 from flwr.clientapp import ClientApp
 from flwr.serverapp import ServerApp
 
+from fedpriv.engine.heap import keep_freed_memory
 from fedpriv.errors import RunError, UserError
 from fedpriv.federation.node import Node
 from fedpriv.flower.apps import client_app
@@ -187,6 +188,7 @@ def _snapshot(thing: object) -> bytes:
 def _worker_app(node: Node, own: Mapping[str, object], threads: int) -> ClientApp:
     """The clients' app, and two queries by which the experimenter checkpoints the nodes."""
     torch.set_num_threads(threads)
+    keep_freed_memory()  # an engine does this when it is built, but not when it is unpickled
 
     def unchanged(message: Message, context: Context, call: Callable[[Message, Context], Message]) -> Message:
         before = {key: _snapshot(thing) for key, thing in own.items()}
