@@ -75,7 +75,8 @@ class BesideMeter(Membership):
         models = [model, shadows[-1], *shadows]  # it attacks the first, and tunes on the second
 
         def confidences(x: Tensor, y: Tensor) -> Any:
-            return torch.cat([Confidences().ask(each, x).gather(1, y[:, None]).exp() for each in models], 1).numpy()
+            answers = (Confidences().ask(each, x).softmax(1) for each in models)
+            return torch.cat([each.gather(1, y[:, None]) for each in answers], 1).numpy()
 
         unused = slice(inside.shape[1] - len(targets), None)
         member = torch.cat([torch.zeros_like(inside[:1]), inside[-1:], inside])[:, : len(targets)].T.numpy()

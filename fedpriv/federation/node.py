@@ -98,6 +98,7 @@ class Node:
                 shift.miss(part)
         for part in among(silent):
             shift.messages(part)
+        shift.votes = 0.0  # theirs do not arrive either
         sending = np.setdiff1d(present, np.append(order.sybils, silent), assume_unique=True)
         if len(colluders := np.intersect1d(sending, order.colluders, assume_unique=True)):
             apart[int(colluders[0])] = add_up(self.plan, summed(colluders))

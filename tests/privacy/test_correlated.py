@@ -86,6 +86,9 @@ class Spoiler:
         self.models.append(weights)
         return Dispatch(discard=tuple(cohort) if round in self.spoiled else ())
 
+    def observe(self, seen):
+        """It watches nobody."""
+
 
 def noises(*spoiled):
     """Each round's noise, from a layer that blank inputs leave with no gradient."""
