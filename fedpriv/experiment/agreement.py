@@ -16,6 +16,7 @@ from fedpriv.experiment.resolve import Layer, describe, resolve
 from fedpriv.experiment.world import World
 from fedpriv.federation.terms import Terms
 from fedpriv.models.batch_norm import batch_norms
+from fedpriv.privacy import Central
 from fedpriv.settings import Count
 from fedpriv.yamlfile import read_yaml
 
@@ -75,6 +76,9 @@ def _resolve(given: dict[str, Any]) -> tuple[Config, list[int]]:
     sizes = [records] * config.clients if isinstance(records, int) else records
     if len(sizes) != config.clients:
         raise UserError(f"records: it has {len(sizes)} counts for {config.clients} clients. Give one, or one each.")
+    if isinstance(config.privacy, Central) and config.privacy.cohorts == "auto":
+        # Only those who attend get a message, so whoever sees a node's traffic knows the cohort.
+        config = replace(config, privacy=replace(config.privacy, cohorts="public"))
     masks = "protocol" if config.secure and config.secure_aggregation == "auto" else config.secure_aggregation
     return replace(config, secure_aggregation=masks, federation_seed=config.federation_seed or 0), sizes
 

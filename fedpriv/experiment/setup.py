@@ -23,11 +23,13 @@ from fedpriv.experiment.remarks import remarks_on
 from fedpriv.experiment.world import World
 from fedpriv.federation.behavior import Briefing, Client, ClientBriefing, Server
 from fedpriv.federation.coordinator import Coordinator
+from fedpriv.federation.defense import Defense
 from fedpriv.federation.messages import nobody
 from fedpriv.federation.model import GlobalModel
 from fedpriv.federation.node import Node
 from fedpriv.federation.views import Prior
 from fedpriv.foreign import blaming, is_own
+from fedpriv.privacy.plan import Plan
 from fedpriv.privacy.workload import Ints, Ledger
 
 __all__ = ["Setup", "World", "set_up"]
@@ -108,7 +110,7 @@ def set_up(world: World) -> Setup:
         plan,
         engine,
         _clients(running),
-        defense if defense is None or not is_own(defense) else GuardedDefense(defense, plan.claim is not None),
+        guarded(defense, plan),
         key.child("clients"),
         config.threat,
         config.bind_masks,
@@ -122,6 +124,10 @@ def set_up(world: World) -> Setup:
     coordinator = Coordinator(terms, model, Ledger.empty(work.clients), behaviors, key.child("server"), aggregation)
     scored = tuple(scored_as(member, running[member], games[member]) for member in members)
     return Setup(world, stage, scored, briefing, node, coordinator, running[members[0]], recorder, running)
+
+
+def guarded(defense: Defense | None, plan: Plan) -> Defense | None:
+    return defense if defense is None or not is_own(defense) else GuardedDefense(defense, plan.claim is not None)
 
 
 def _servers(running: dict[Member, Any], stage: Stage, world: World) -> Sequence[Server]:

@@ -12,6 +12,7 @@ from fedpriv.behaviors import HonestClient
 from fedpriv.data import Holdings
 from fedpriv.errors import UserError
 from fedpriv.experiment.agreement import Agreement
+from fedpriv.experiment.setup import guarded
 from fedpriv.federation.node import Node
 from fedpriv.flower.site import Site
 from fedpriv.flower.supernode import LOG, RefusalError
@@ -57,7 +58,6 @@ def open_site(agreement: Agreement, client: int, own: Mapping[str, Any], is_simu
         LOG.warning("%s Batches and weights follow the declared count.", mismatch)  # a refusal would tell the server
     holdings = Holdings(rows, len(rows) * (np.arange(plan.work.clients + 1) > client))
     engine = config.algorithm.engine(world.model, dataset.space.blank(2), world.loss)
-    node = Node(
-        dataset.train, holdings, plan, engine, HonestClient(), config.defense, world.key, bind_masks=config.bind_masks
-    )
+    defense = guarded(config.defense, plan)
+    node = Node(dataset.train, holdings, plan, engine, HonestClient(), defense, world.key, bind_masks=config.bind_masks)
     return Site(client, node, terms, agreement.fingerprints, budget.spent, budget.charge, is_simulated)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
+import torch
 from flwr.app import RecordDict
 
 from fedpriv.federation.masking import Vector
@@ -52,6 +53,11 @@ class Site:
         plan, alone, request = self.terms.plan, np.array([self.client]), order.request
         if len(order.assignments) != 1 or order.clients.tolist() != [self.client]:
             raise RefusalError(f"it is client {self.client}, and trains once for each order")
+        sent = order.assignments[0]
+        shape = (plan.work.dimension,) if sent.coordinates is None else sent.coordinates.shape
+        # In a coarser type, rounding would break the bound on each record's part.
+        if (sent.weights.dtype, sent.weights.shape) != (torch.float32, shape):
+            raise RefusalError(f"its model has {plan.work.dimension} float32 weights")
         if self.terms.masks != (request is not None):
             raise RefusalError(f"by its settings it sends {'only' if self.terms.masks else 'no'} masked updates")
         if request is not None and request.stage != Stage.UPDATE:

@@ -155,6 +155,31 @@ def test_a_client_keeps_its_own_clip(data):
     assert float(unpack_reply(ask(wire).content).apart[0].norm()) == pytest.approx(0.01)
 
 
+@pytest.mark.parametrize("weights", [torch.zeros(SIZE).half(), torch.zeros(1, SIZE)])
+def test_a_client_trains_only_in_its_own_precision_and_shape(data, weights):
+    reply = ask(Wire([node_config(data, 0, f"{LOCAL}1")]), assignments=(Assignment(weights, np.array([0])),))
+    assert "27 float32 weights" in reply.error.reason
+
+
+def test_central_dp_takes_no_credit_for_cohorts_that_the_traffic_shows(data):
+    privacy = deploy(data, "privacy=central cohort=1 rounds=6")[0].summary.privacy
+    assert (privacy.sampling_rate, privacy.steps) == (1, 2)
+
+
+class Jitter(fedpriv.Defense):
+    def transform(self, update, key, memory):
+        return update + torch.randn_like(update)
+
+
+def test_a_defense_draws_anew_though_each_process_starts_from_one_seed(data):
+    wire, sent = Wire([node_config(data, 0, f"defense._target_={__name__}.Jitter")]), []
+    for _ in range(2):
+        with torch.random.fork_rng():
+            torch.manual_seed(0)
+            sent.append(unpack_reply(ask(wire).content).apart[0])
+    assert not torch.equal(*sent)
+
+
 def test_a_budget_outlives_the_run_that_spent_it(data):
     deploy(data, "privacy=local")
     with pytest.raises(UserError, match=r"has spent 2 turn"):
