@@ -15,15 +15,13 @@ from fedpriv.federation.behavior import Client
 from fedpriv.federation.defense import Defense
 from fedpriv.federation.masking import mask
 from fedpriv.federation.messages import Assignment, Diagnostics, Order, Reply, nobody
-from fedpriv.federation.shift import OWN_MODEL, Memory, Shift
+from fedpriv.federation.shift import Memory, Shift
 from fedpriv.federation.threat import Threat
 from fedpriv.privacy.channel import add_up
 from fedpriv.privacy.plan import Plan
 from fedpriv.privacy.workload import Ints
 from fedpriv.rng import Key
 from fedpriv.secagg import Host, Stage
-
-__all__ = ["OWN_MODEL", "Memory", "Node"]
 
 
 @dataclass(frozen=True, eq=False)

@@ -49,8 +49,7 @@ class InObjective(Local):
     """Local DP at instance level, with the noise in each client's objective and none in the channel."""
 
     def plan(self, work: Workload) -> Plan:
-        turns = -(-max(work.rounds, 1) * work.cohort // work.clients)
-        floor, target = turns * curvature(work, self.clip), self.epsilon or DEFAULT_EPSILON
+        floor, target = work.most_turns * curvature(work, self.clip), self.epsilon or DEFAULT_EPSILON
         if self.noise_multiplier is None and floor >= target:
             raise UserError(
                 f"algorithm.lr: whatever the noise, the loss's curvature costs an epsilon of {floor:.3g}, and the "

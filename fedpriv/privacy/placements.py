@@ -194,8 +194,7 @@ class Central(Private):
                 "privacy.correlated: it is accounted for one release a round, and DSSGD makes many. "
                 "Leave it out, or use algorithm=fedavg."
             )
-        rounds = max(work.rounds, 1)
-        return Toeplitz.fit(rounds, work.clients // work.cohort, -(-rounds * work.cohort // work.clients))
+        return Toeplitz.fit(max(work.rounds, 1), work.clients // work.cohort, work.most_turns)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -76,8 +76,9 @@ class SparseVector:
             raise UserError("privacy: sparse_vector chooses what DSSGD uploads. Add algorithm=dssgd.")
         sampler, plain = Scheduled(work.clients, work.cohort), work.sharing.upload
         if self.per_parameter is None:
-            turns = int(sampler.worst_case(max(work.rounds, 1)).turns.max())
-            per_turn = (self.epsilon or DEFAULT_EPSILON) / turns * (1 - 1e-12)  # so that the sum rounds below it
+            per_turn = (
+                (self.epsilon or DEFAULT_EPSILON) / work.most_turns * (1 - 1e-12)
+            )  # so that the sum rounds below it
         else:
             per_turn = self.per_parameter * plain.count
         noisy = NoisySelection(

@@ -32,6 +32,11 @@ class Workload:
         return len(self.sizes)
 
     @property
+    def most_turns(self) -> int:
+        """Of one client, under public cohorts. A run of no rounds is planned as if it had one."""
+        return -(-max(self.rounds, 1) * self.cohort // self.clients)
+
+    @property
     def together(self) -> int:
         """The clients behind one release: at least so many, unless cohorts are random."""
         return self.cohort if self.sharing is None else self.sharing.wave

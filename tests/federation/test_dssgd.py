@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from fedpriv import UserError
 from fedpriv.federation.messages import Diagnostics, Reply
-from fedpriv.federation.node import OWN_MODEL
+from fedpriv.federation.shift import OWN_MODEL
 from fedpriv.flower.records import pack_reply, unpack_reply
 from fedpriv.privacy.selection import Selection
 from fedpriv.rng import Key

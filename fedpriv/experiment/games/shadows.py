@@ -19,7 +19,8 @@ from fedpriv.experiment import aggregating, guest
 from fedpriv.experiment.config import Config
 from fedpriv.federation.coordinator import Coordinator
 from fedpriv.federation.model import GlobalModel
-from fedpriv.federation.node import Memory, Node
+from fedpriv.federation.node import Node
+from fedpriv.federation.shift import Memory
 from fedpriv.federation.terms import Terms
 from fedpriv.models import Loss, measure_statistics, standard_loss
 from fedpriv.privacy.plan import Plan
