@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from fedpriv.engine import Engine, Layout, engine_for
 from fedpriv.errors import UserError
+from fedpriv.federation.optimizer import ServerOptimizer
 from fedpriv.models import Loss
 from fedpriv.privacy import PrivacyChoice
 from fedpriv.privacy.plan import Plan
@@ -84,6 +85,10 @@ class FedSgd(_Optimizing):
     def workload(self, sizes: Ints, cohort: int, rounds: int, dimension: int) -> Workload:
         return Workload(sizes, _batches(sizes, self.batch_size), np.ones_like(sizes), 1.0, cohort, rounds, dimension)
 
+    @property
+    def global_optimizer(self) -> ServerOptimizer:
+        return ServerOptimizer(self.lr * self.server_lr, self.optimizer, self.optimizer_options)
+
     def server_optimizer(self, parameters: list[Tensor]) -> torch.optim.Optimizer:
         return self._optimizer(parameters, self.lr * self.server_lr)
 
@@ -98,6 +103,10 @@ class FedAvg(_Optimizing):
     def workload(self, sizes: Ints, cohort: int, rounds: int, dimension: int) -> Workload:
         batches = _batches(sizes, self.batch_size)
         return Workload(sizes, batches, self.epochs * -(-sizes // batches), self.lr, cohort, rounds, dimension)
+
+    @property
+    def global_optimizer(self) -> ServerOptimizer:
+        return ServerOptimizer(self.server_lr, self.optimizer, self.optimizer_options)
 
     def server_optimizer(self, parameters: list[Tensor]) -> torch.optim.Optimizer:
         return self._optimizer(parameters, self.server_lr)

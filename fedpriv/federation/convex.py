@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from fedpriv.engine import Engine
 from fedpriv.engine.solver import CONDITION_LIMIT, Solver, radius
 from fedpriv.errors import UserError
+from fedpriv.federation.optimizer import ServerOptimizer
 from fedpriv.models.loss import Loss, standard_loss
 from fedpriv.privacy import Local, NoPrivacy, PrivacyChoice
 from fedpriv.privacy.objective import InObjective
@@ -57,6 +58,10 @@ class OutputPerturbation:
         if loss is not standard_loss:
             raise UserError("loss: output and objective perturbation are proven for the cross-entropy. Leave it out.")
         return Solver(classes)
+
+    @property
+    def global_optimizer(self) -> ServerOptimizer:
+        return ServerOptimizer(1.0)
 
     def server_optimizer(self, parameters: list[Tensor]) -> torch.optim.Optimizer:
         return torch.optim.SGD(parameters, lr=1.0)
