@@ -6,6 +6,7 @@ All of it comes from private records without noise. It goes to the experimenter,
 import copy
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -83,10 +84,11 @@ def _train_each(
         batch = min(world.config.personal.batch_size, len(rows))
         groups.append(Group(shuffled_batches(rows, len(rows), batch, epochs * math.ceil(len(rows) / batch), key), key))
     weights, model = world.layout.read(start), copy.deepcopy(start).eval()
-    engine = engine_for(world.model, world.dataset.space.blank(2), loss=world.loss)  # the algorithm's may not be SGD
-    for updates in engine.train(weights, node.records.x, node.records.y, groups, Rule(lr)):
+    placed, example = copy.deepcopy(world.model).to(node.device), world.dataset.space.blank(2).to(node.device)
+    engine = engine_for(placed, example, loss=world.loss)  # the algorithm's may not be SGD
+    for updates in replace(node, engine=engine, plan=replace(node.plan, rule=Rule(lr))).train(weights, groups):
         for position, index in enumerate(updates.groups.tolist()):
-            own = weights - updates.full(torch.tensor([position]))[0]
+            own = weights - updates.full(torch.tensor([position]))[0].cpu()
             if own.isfinite().all():
                 world.layout.write(model, own)
                 measure_statistics(model, node.records.x, node.holdings.rows_of(int(clients[index])))

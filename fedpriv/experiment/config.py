@@ -9,6 +9,7 @@ from pydantic import Field
 from fedpriv.behaviors import HonestClient, HonestServer, Record
 from fedpriv.data import DataChoice, Dataset, Iid, Mnist5k, PartitionChoice
 from fedpriv.experiment.audit.settings import Canaries
+from fedpriv.experiment.devices import DeviceName
 from fedpriv.experiment.parties import Party
 from fedpriv.experiment.personal import Personal
 from fedpriv.features import FeatureChoice, NoFeatures
@@ -53,7 +54,7 @@ class Config:
     personal: Personal = field(default_factory=Personal)
     runtime: Literal["local", "flower"] = "local"
     nodes: Annotated[int, Field(ge=1, le=1024)] = 1
-    device: Literal["auto", "cpu"] = "auto"
+    device: DeviceName = "auto"
     eval_every: Index | None = None  # ten times a run; 0 is only at the end
     checkpoint_seconds: NonNegative = 30.0  # at least so long between two; 0 is after every round
     seed: Index | None = None  # from the operating system

@@ -42,7 +42,9 @@ def evaluate(model: nn.Module, records: Records, space: Space, loss_of: Loss) ->
 
 @torch.no_grad()
 def predict(model: nn.Module, x: Tensor) -> Tensor:
-    return torch.cat([model(batch) for batch in x.split(_BATCH)])
+    """On the model's device. The outputs come back to the host."""
+    device = next(model.parameters()).device
+    return torch.cat([model(batch.to(device)) for batch in x.split(_BATCH)]).cpu()
 
 
 def mark(outputs: Tensor, y: Tensor, space: Space) -> Floats:

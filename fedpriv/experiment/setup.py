@@ -62,7 +62,7 @@ class Setup:
 
 def set_up(world: World) -> Setup:
     config, key, dataset, defense = world.config, world.key, world.dataset, world.config.defense
-    engine = config.algorithm.engine(world.model, dataset.space.blank(2), world.loss)
+    engine = world.engine  # first, so that a model that cannot train is refused before any calibration
     terms = world.terms(world.holdings.sizes)
     plan, work = terms.plan, terms.plan.work
     if plan.claim is not None:
@@ -85,7 +85,7 @@ def set_up(world: World) -> Setup:
 
     def brief(member: Member) -> Briefing:
         attending = partial(_within, member.rounds, cohorts) if member.is_named else cohorts
-        prior, own = _prior(stage, member), world.own_key(member.key)
+        prior, own = _prior(world, stage, member), world.own_key(member.key)
         return Briefing(
             prior, own, work.clients, work.rounds, attending, terms.recipe, terms.secure, terms.crowd, terms.honest
         )
@@ -94,7 +94,7 @@ def set_up(world: World) -> Setup:
         player, own = games[member].player, world.own_key(member.key)
         with member.naming(), blaming(member.role, member.choice, UserError), seeded(own.child("start")):
             if member.role == "client":
-                prior = _prior(stage, member)
+                prior = _prior(world, stage, member)
                 return player.start(
                     ClientBriefing(prior, own, work.clients, work.cohort, work.rounds, terms.recipe, member.clients)
                 )
@@ -114,6 +114,7 @@ def set_up(world: World) -> Setup:
         key.child("clients"),
         config.threat,
         config.bind_masks,
+        device=world.device,
     )
     runtime.check(config, node)
     guest.attend(config, node, (*running.values(), recorder))
@@ -138,7 +139,7 @@ def _servers(running: dict[Member, Any], stage: Stage, world: World) -> Sequence
         if is_own(member.choice):
             key = world.own_key(member.key).child("globals")
             server = Guarded(member.key, member.choice, server, key, stage.plan.work.clients)
-        server = single_out(member.choice, server, stage.config.threat, _prior(stage, member))
+        server = single_out(member.choice, server, stage.config.threat, _prior(world, stage, member))
         servers.append(Scheduled(member.key, server, member.rounds, crafters) if stage.config.parties else server)
     return servers
 
@@ -154,8 +155,8 @@ def _within(rounds: range, cohorts: Callable[[], Iterator[Ints]]) -> Iterator[In
     return (cohort if round in rounds else nobody() for round, cohort in enumerate(cohorts(), 1))
 
 
-def _prior(stage: Stage, member: Member) -> Prior:
+def _prior(world: World, stage: Stage, member: Member) -> Prior:
     """An honest party needs no auxiliary records, and a data set may have none."""
     if member.is_active:
-        return stage.prior()
+        return replace(stage.prior(), device=world.device)
     return Prior(stage.model, stage.space, stage.space.blank(0), torch.empty(0, dtype=torch.int64))

@@ -13,8 +13,9 @@ from torch import Tensor
 from fedpriv.experiment import runtime
 from fedpriv.experiment.evaluation import Evaluation, evaluate
 from fedpriv.experiment.games.base import Outcome
-from fedpriv.experiment.setup import Setup, World
+from fedpriv.experiment.setup import Setup
 from fedpriv.experiment.state import State, Tally, versions
+from fedpriv.experiment.world import World
 from fedpriv.federation.coordinator import Coordinator
 from fedpriv.federation.messages import Exchange
 from fedpriv.federation.node import Node
@@ -102,7 +103,8 @@ class Course:
         world.layout.write(self.model, self.coordinator.released)
         if self.node is not None:
             measure_statistics(self.model, self.node.records.x, self.node.holdings.rows)
-        self._latest = evaluate(self.model, world.dataset.test, world.dataset.space, world.loss)
+        self._latest = evaluate(self.model.to(world.device), world.dataset.test, world.dataset.space, world.loss)
+        self.model.cpu()
         return self._latest
 
 

@@ -1,16 +1,18 @@
 """What a configuration and its data fix, before any party takes its place."""
 
+import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+import torch
 from torch import nn
 
 from fedpriv.behaviors import Record
 from fedpriv.data import Dataset, Holdings
-from fedpriv.engine import Layout
+from fedpriv.engine import Engine, Layout
 from fedpriv.errors import UserError
-from fedpriv.experiment import aggregating, choices, guest, refusals, trust
+from fedpriv.experiment import aggregating, choices, devices, guest, refusals, trust
 from fedpriv.experiment.cast import Member, members_of
 from fedpriv.experiment.config import Config
 from fedpriv.experiment.games.applying import check_applies
@@ -78,6 +80,17 @@ class World:
     @cached_property
     def layout(self) -> Layout:
         return Layout.of(self.model)
+
+    @cached_property
+    def device(self) -> torch.device:
+        """A hosted Flower app places its own tensors."""
+        return torch.device("cpu") if guest.is_hosting(self.config) else devices.resolve(self.config.device)
+
+    @cached_property
+    def engine(self) -> Engine:
+        """What the clients train with, on the device."""
+        model, example = copy.deepcopy(self.model).to(self.device), self.dataset.space.blank(2).to(self.device)
+        return self.config.algorithm.engine(model, example, self.loss)
 
     def own_key(self, role: str) -> Key:
         """An adversary's own randomness."""

@@ -1,6 +1,6 @@
 """The clients' side of a round. One node hosts a shard of them, and trains them together."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from fedpriv.data import Holdings, Records
-from fedpriv.engine import Engine, Group
+from fedpriv.engine import Engine, Group, Updates
 from fedpriv.engine.work import Seat
 from fedpriv.federation.behavior import Client
 from fedpriv.federation.defense import Defense
@@ -17,6 +17,7 @@ from fedpriv.federation.masking import mask
 from fedpriv.federation.messages import Assignment, Diagnostics, Order, Reply, nobody
 from fedpriv.federation.shift import Memory, Shift
 from fedpriv.federation.threat import Threat
+from fedpriv.federation.views import CPU
 from fedpriv.privacy.channel import add_up
 from fedpriv.privacy.plan import Plan
 from fedpriv.privacy.workload import Ints
@@ -38,6 +39,16 @@ class Node:
     threat: Threat = field(default_factory=Threat)
     bind_masks: bool = False
     dropout_key: Key | None = None  # in place of `key`, for a run that must lose the same clients as another
+    device: torch.device = CPU  # the engine's
+
+    def train(self, weights: Tensor, groups: Sequence[Group], records: Records | None = None) -> Iterator[Updates]:
+        """The groups' updates, on the device. They train on the node's own records, unless others are given."""
+        x, y = self._resident if records is None else (records.x.to(self.device), records.y.to(self.device))
+        return self.engine.train(weights.to(self.device), x, y, groups, self.plan.rule)
+
+    @cached_property
+    def _resident(self) -> tuple[Tensor, Tensor]:
+        return self.records.x.to(self.device), self.records.y.to(self.device)
 
     def group(self, round: int, client: int) -> Group:
         key = self.key.child("turn", round, client)

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fedpriv.data import Records
 from fedpriv.engine import Group, Updates
 from fedpriv.engine.loop import Rows
 from fedpriv.errors import RunError
@@ -63,7 +64,7 @@ class Shift:
         for clients, keys, updates in self._updates(assignment):
             scales = self._scales(clients, updates)
             for block in self._blocks(updates):
-                for position, row in zip(block.tolist(), updates.full(block), strict=True):
+                for position, row in zip(block.tolist(), updates.full(block).cpu(), strict=True):
                     yield int(clients[position]), keys[position], row, scales[position]
 
     def miss(self, assignment: Assignment) -> None:
@@ -85,7 +86,7 @@ class Shift:
             )
         self.diagnostics.events["non_finite"] += len(broken) + int(updates.dropped.sum())
         if self.order.clip is not None:
-            self.votes += votes_of(updates.norms(), self.order.clip)
+            self.votes += votes_of(updates.norms().cpu(), self.order.clip)
         return scales
 
     def _updates(self, assignment: Assignment) -> Iterator[tuple[Ints, Sequence[Key], Updates]]:
@@ -104,7 +105,7 @@ class Shift:
         starts = assignment.weights
         if assignment.coordinates is not None and groups:
             starts = torch.stack([self._start(client, assignment) for client in honest.tolist()])
-        for trained in self._train(starts, groups) if groups else ():
+        for trained in self.node.train(starts, groups) if groups else ():
             self.diagnostics.loss += float(trained.losses.sum())
             self._keep_models(honest[trained.groups], assignment, trained)
             for chunk, updates in self._defended(trained, honest, groups):
@@ -118,15 +119,12 @@ class Shift:
 
     def _keep_models(self, clients: Ints, assignment: Assignment, updates: Updates) -> None:
         if self.node.plan.work.has_own_models:
-            for client, update in zip(clients.tolist(), updates.full(), strict=True):
+            for client, update in zip(clients.tolist(), updates.full().cpu(), strict=True):
                 self.memory.setdefault(client, {})[OWN_MODEL] = self._start(client, assignment) - update
-
-    def _train(self, weights: Tensor, groups: Sequence[Group]) -> Iterator[Updates]:
-        return self.node.engine.train(weights, self.node.records.x, self.node.records.y, groups, self.node.plan.rule)
 
     def _train_on(self, client: int, weights: Tensor, key: Key, x: Tensor, y: Tensor) -> Tensor:
         group = self.node.plan.group(client, np.arange(len(y)), key)
-        return next(self.node.engine.train(weights, x, y, [group], self.node.plan.rule)).full()[0]
+        return next(self.node.train(weights, [group], Records(x, y))).full()[0].cpu()
 
     def _defended(self, updates: Updates, clients: Ints, groups: Sequence[Group]) -> Iterator[tuple[Ints, Updates]]:
         if (defense := self.node.defense) is None:
@@ -134,7 +132,7 @@ class Shift:
             return
         plan = self.node.plan
         for block in self._blocks(updates):
-            chunk, rows = updates.groups[block.numpy()], updates.full(block)
+            chunk, rows = updates.groups[block.numpy()], updates.full(block).cpu()
             for at, row in zip(chunk.tolist(), rows, strict=True):
                 if not row.isfinite().all():
                     if plan.claim is None:
@@ -161,7 +159,7 @@ class Shift:
     def _cut(self, updates: Updates, keys: Sequence[Key]) -> Updates:
         if (cut := self.node.plan.first_cut) is None:
             return updates
-        rows = zip(updates.full(), keys, strict=True)
+        rows = zip(updates.full().cpu(), keys, strict=True)
         return _as_updates(torch.stack([cut.apply(row, key.child("selection")) for row, key in rows]))
 
     def _act(self, client: int, weights: Tensor) -> Tensor | None:
@@ -175,7 +173,7 @@ class Shift:
             y=self.node.records.y[rows],
             key=group.key.child("behavior"),
             memory={},
-            train=lambda start: next(self._train(start, [group])).full()[0],
+            train=lambda start: next(self.node.train(start, [group])).full()[0].cpu(),
             train_on=partial(self._train_on, client, weights, group.key.child("other records")),
             note=lambda event: self.diagnostics.events.update([event]),
             clip=self.order.clip,

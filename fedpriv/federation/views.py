@@ -6,11 +6,14 @@ Nothing here holds a private record, a seed or a draw of noise.
 from dataclasses import dataclass
 from typing import Protocol
 
+import torch
 from torch import Tensor, nn
 
 from fedpriv.models import Loss, standard_loss
 from fedpriv.rng import Key
 from fedpriv.space import Space
+
+CPU = torch.device("cpu")
 
 
 @dataclass(frozen=True)
@@ -68,3 +71,4 @@ class Prior:
     y: Tensor
     loss: Loss = standard_loss  # that the clients train on
     defense: KnownDefense | None = None
+    device: torch.device = CPU  # where heavy work belongs; the model and the records are on the host

@@ -25,7 +25,7 @@ class Channel(Protocol):
         """The sum of no messages."""
 
     def encode(self, updates: Updates, scales: Tensor, keys: Sequence[Key]) -> Tensor:
-        """The sum of these clients' messages, before noise."""
+        """The sum of these clients' messages, before noise. It and the scales are on the host."""
 
     def client_noise(self, clients: Ints, key: Key) -> Tensor | float:
         """One draw with the law of the sum of these clients' noises."""
@@ -78,7 +78,7 @@ class GaussianChannel:
         return torch.zeros(self.dimension)
 
     def encode(self, updates: Updates, scales: Tensor, keys: Sequence[Key]) -> Tensor:
-        return updates.weighted_sum(scales)
+        return updates.weighted_sum(scales.to(updates.losses.device)).cpu()
 
     def client_noise(self, clients: Ints, key: Key) -> Tensor | float:
         variance = self.client_variance(clients)

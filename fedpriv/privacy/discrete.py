@@ -25,6 +25,7 @@ from fedpriv.rng import Key
 _RANGE_STDS = 6  # the ring reaches this many standard deviations of a coordinate of the sum, each way
 _FLOAT_SLACK = 1e-5  # well above the relative error of a norm in float32
 _BLOCK = 2**20  # coordinates that go through the pipeline together, and stay in cache
+_DEVICE_BLOCK = 2**26  # an accelerator is waited for once a block
 
 
 @dataclass(frozen=True)
@@ -71,14 +72,15 @@ class DiscreteChannel:
         return torch.zeros(padded(self.dimension), dtype=torch.int64)
 
     def encode(self, updates: Updates, scales: Tensor, keys: Sequence[Key]) -> Tensor:
-        total = self.zero()
-        for block in scales.nonzero()[:, 0].split(max(1, _BLOCK // len(total))):
+        total = self.zero().to(device := updates.losses.device)
+        size = _BLOCK if total.is_cpu else _DEVICE_BLOCK
+        for block in scales.nonzero()[:, 0].split(max(1, size // len(total))):
             if len(block):
-                exact = rotate(updates.full(block).mul_(scales[block, None]).div_(self.step))
+                exact = rotate(updates.full(block).mul_(scales[block, None].to(device)).div_(self.step))
                 generators = [keys[position].child("rounding").generator() for position in block.tolist()]
                 for row in self._round(exact, generators).long():
                     total += row
-        return total
+        return total.cpu()
 
     def _round(self, exact: Tensor, generators: Sequence[np.random.Generator]) -> Tensor:
         if self.unit == "instance":

@@ -118,7 +118,7 @@ class Plan:
         if self.rule.record_clip is not None:
             # Already bounded record by record. Dropping a whole update would let one record move the sum too far.
             return weights, clients[:0]
-        norms = updates.norms()
+        norms = updates.norms().cpu()
         scales = clip_scales(norms, clip or self.update_clip) * self.stretch(clip)
         return weights * scales, clients[~norms.isfinite().numpy()]
 
