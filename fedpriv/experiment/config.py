@@ -56,6 +56,7 @@ class Config:
     nodes: Annotated[int, Field(ge=1, le=1024)] = 1
     device: DeviceName = "auto"
     eval_every: Index | None = None  # ten times a run; 0 is only at the end
+    show_records: bool = True  # on the report's page; the run folder holds them either way
     checkpoint_seconds: NonNegative = 30.0  # at least so long between two; 0 is after every round
     seed: Index | None = None  # from the operating system
     federation_seed: Index | None = None  # for the partition, initial model and public cohorts; by default from `seed`
