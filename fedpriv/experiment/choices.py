@@ -36,14 +36,20 @@ def locate(group: str, target: object) -> Factory:
 
 @cache
 def named(group: str, name: str) -> Factory | None:
-    target = read_yaml(catalog.find(group, name))["_target_"]
-    return None if target is None else locate(group, target)
+    return None if (target := _target(group, name)) is None else locate(group, target)
+
+
+@cache
+def _target(group: str, name: str) -> object:
+    return read_yaml(catalog.find(group, name))["_target_"]
 
 
 def name_of(group: str, choice: object) -> str | None:
     """Its name in `conf/`, if it is one of ours."""
     factory = None if choice is None else type(choice)
-    return next((name for name in catalog.files(group) if named(group, name) is factory), None)
+    ending = "None" if factory is None else f".{factory.__name__}"  # so that no other choice's module is imported
+    alike = (name for name in catalog.files(group) if str(_target(group, name)).endswith(ending))
+    return next((name for name in alike if named(group, name) is factory), None)
 
 
 @cache

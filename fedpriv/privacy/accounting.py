@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
-from scipy.optimize import brentq
+import scipy
 
 from fedpriv.privacy.events import Event, Spend
 from fedpriv.privacy.guarantee import Against, Guarantee, Placement, Relation, Unit
@@ -101,7 +101,7 @@ def calibrate(epsilon_at: Callable[[float], float], target: float) -> float | No
             return None
     while excess(high - 1) <= 0:
         high -= 1
-    found = float(brentq(excess, high - 1, high, xtol=1e-4))
+    found = float(scipy.optimize.brentq(excess, high - 1, high, xtol=1e-4))
     while excess(found) > 0:
         found += 1e-4
     return math.exp(found)

@@ -3,14 +3,16 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 from zipfile import BadZipFile
 
 import numpy as np
-import pandas as pd
 
 from fedpriv.errors import UserError
 from fedpriv.scoring.breakdown import Columns
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Part = Literal["class", "group", "client", "personal"]
 Basis = Literal["held back", "own test records", "unseen users", "label mix"]
@@ -26,8 +28,10 @@ class Breakdown:
     tables: Mapping[Part, Columns]
     basis: Basis | None = None  # what the clients were scored on
 
-    def table(self, part: Part) -> pd.DataFrame:
+    def table(self, part: Part) -> "pd.DataFrame":
         """Empty if the run has none."""
+        import pandas as pd  # slow to import
+
         return pd.DataFrame(self.tables.get(part, {}), copy=False)
 
     def save(self, path: Path) -> None:

@@ -1,14 +1,15 @@
-"""Reading what a run or a scenario wrote."""
+"""Reading what a run or a scenario wrote. pandas is imported late, so that round 1 does not wait for it."""
 
+import csv
 import json
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, fields
 from functools import cached_property
 from pathlib import Path
-from typing import Any, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 from pydantic import TypeAdapter, ValidationError
 from safetensors.torch import load_file
@@ -20,6 +21,9 @@ from fedpriv.results.expectations import Check, check
 from fedpriv.results.folder import ATTACKS, BREAKDOWN, CONFIG, MODEL, REPORT, ROUNDS, SUMMARY, TABLE, how_to_resume
 from fedpriv.results.summary import FORMAT_VERSION, RoundLine, Summary
 from fedpriv.yamlfile import read_yaml
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @dataclass(frozen=True)
@@ -55,7 +59,9 @@ class Run:
         return read_yaml(self.folder / CONFIG)
 
     @cached_property
-    def rounds(self) -> pd.DataFrame:
+    def rounds(self) -> "pd.DataFrame":
+        import pandas as pd
+
         lines = [json.loads(line) for line in (self.folder / ROUNDS).read_bytes().splitlines()]
         table = pd.DataFrame(lines, columns=[field.name for field in fields(RoundLine)], dtype=float)
         return table.astype({"round": int, "clients": int})
@@ -109,27 +115,32 @@ class Result:
     runs: tuple[Run, ...]
 
     @property
-    def table(self) -> pd.DataFrame:
+    def table(self) -> "pd.DataFrame":
         """A row for each run, as in `results.csv`."""
+        import pandas as pd
+
         return pd.DataFrame([run.row() for run in self.runs])
 
     @property
-    def rounds(self) -> pd.DataFrame:
+    def rounds(self) -> "pd.DataFrame":
         """A row for each round of each run."""
-        tables = [run.rounds.assign(arm=run.arm, repeat=run.repeat) for run in self.runs]
-        return pd.concat(tables, ignore_index=True)
+        return self._joined(lambda run: run.rounds)
 
     @property
     def unmet(self) -> list[Check]:
         """The expectations that a run did not meet."""
         return [each for run in self.runs for each in run.checks if not each.met]
 
-    def by(self, part: Part) -> pd.DataFrame:
+    def by(self, part: Part) -> "pd.DataFrame":
         """A row for each class, group or client of each run. `personal` compares each client's three models."""
         if part not in get_args(Part):
             raise UserError(f"There is no table by {part!r}. Choose from: {', '.join(get_args(Part))}.")
-        tables = [run.breakdown.table(part).assign(arm=run.arm, repeat=run.repeat) for run in self.runs]
-        return pd.concat(tables, ignore_index=True)
+        return self._joined(lambda run: run.breakdown.table(part))
+
+    def _joined(self, table: Callable[[Run], "pd.DataFrame"]) -> "pd.DataFrame":
+        import pandas as pd
+
+        return pd.concat([table(run).assign(arm=run.arm, repeat=run.repeat) for run in self.runs], ignore_index=True)
 
     @property
     def summary(self) -> Summary:
@@ -152,16 +163,22 @@ class Result:
 def load(folder: str | os.PathLike[str]) -> Result:
     """Open a finished run, scenario or comparison."""
     path = Path(folder)
-    if not (path / TABLE).exists():
-        runs = [Run(path)]
-    else:
-        table = pd.read_csv(path / TABLE, dtype=str, keep_default_na=False)
-        places = table.get("folder", table["arm"] + "/" + table["repeat"])  # a comparison's runs lie elsewhere
-        cells = zip(places, table["arm"], table["repeat"], strict=True)
-        runs = [Run(path / place, arm, int(repeat)) for place, arm, repeat in cells]
+    runs = _listed(path) if (path / TABLE).exists() else [Run(path)]
     for run in runs:
         _ = run.summary  # fail now, not at first use
     return Result(path, tuple(runs))
+
+
+def _listed(folder: Path) -> list[Run]:
+    """The runs that its table names. A comparison's lie elsewhere."""
+    try:
+        with (folder / TABLE).open(encoding="utf-8-sig", newline="") as file:
+            rows = [(row.get("folder"), row["arm"], int(row["repeat"])) for row in csv.DictReader(file)]
+        if not rows:
+            raise ValueError("it has no rows")
+    except (csv.Error, KeyError, TypeError, ValueError) as error:
+        raise UserError(f"{folder / TABLE} is damaged. Restore it, or open each run's own folder.") from error
+    return [Run(folder / (place or f"{arm}/{repeat}"), arm, repeat) for place, arm, repeat in rows]
 
 
 def results_under(folder: Path) -> list[Result]:
