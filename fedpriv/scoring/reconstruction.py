@@ -1,7 +1,7 @@
 """Scores for a reconstruction attack, each beside what the same adversary gets with no view."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
@@ -39,6 +39,7 @@ class Matched:
     scores: Scores
     columns: NDArray[np.bool_] | None  # for a table, which values are right
     baselines: Mapping[str, Scores]  # for each way of guessing without a view
+    blind: Callable[[str], NDArray[np.float32]]  # what one of those ways has in place of `recovered`
     non_finite: int  # candidates that held a NaN or an infinity
     luck: float  # a gain on the main metric that no blind guess reaches
     chance: float  # a bound on a blind guess's exact recall
@@ -63,13 +64,15 @@ def match(guess: Reconstruction, x: Tensor, y: Tensor, prior: Prior, *, limit: i
     candidates = _decode(guess.x, space).where(finite, baseline.mean)
     candidate, recovered, scores = _score(candidates, guess.y.cpu(), truth, labels, baseline)
     similarity = baseline.similarity
+    baselines, blind = _score_blind(truth, labels, baseline, limit, len(candidates))
     return Matched(
         original=_as_stored(truth),
         recovered=_as_stored(recovered),
         candidate=candidate,
         scores=scores,
         columns=similarity.right(truth, recovered).numpy() if isinstance(similarity, Columns) else None,
-        baselines=_score_blind(truth, labels, baseline, limit, len(candidates)),
+        baselines=baselines,
+        blind=blind,
         non_finite=int((~finite.flatten(1).all(1)).sum()),
         luck=baseline.luck,
         chance=baseline.chance(limit),
@@ -103,12 +106,23 @@ def summarize(matches: Sequence[Matched]) -> dict[str, float]:
         summary[f"{metric}_low"], summary[f"{metric}_high"] = clustered_interval(values, clusters, BOUNDS[metric])
         summary[f"{metric}_baseline"] = max(float(blind[metric].mean()) for blind in baselines)
 
-    main = "psnr" if "psnr" in scores else "column_accuracy"
+    main = _main_metric(scores)
     luck, chance = max(matched.luck for matched in matches), max(matched.chance for matched in matches)
     span = BOUNDS[main][1]
     closer = all(_least_gain(scores[main] - blind[main], clusters, span, luck) > MARGIN * span for blind in baselines)
     exact = _least_recall(scores["exact_recall"], record) > max(chance, summary["exact_recall_baseline"])
     return summary | {"beats_baseline": float(closer or exact)}
+
+
+def best_blind(matches: Sequence[Matched]) -> NDArray[np.float32]:
+    """A row for each record, from the way of guessing without a view that sets the main metric's baseline."""
+    main = _main_metric(matches[0].scores)
+    way = max(matches[0].baselines, key=lambda way: sum(each.baselines[way][main].sum() for each in matches))
+    return np.concatenate([each.blind(way) for each in matches])
+
+
+def _main_metric(scores: Scores) -> str:
+    return "psnr" if "psnr" in scores else "column_accuracy"
 
 
 def _check(guess: Reconstruction, records: int, prior: Prior, limit: int) -> None:
@@ -160,16 +174,21 @@ def _score(
     return position, recovered, {metric: values.double().numpy() for metric, values in scores.items()}
 
 
-def _score_blind(truth: Tensor, labels: Tensor, baseline: Baseline, limit: int, proposed: int) -> dict[str, Scores]:
+def _score_blind(
+    truth: Tensor, labels: Tensor, baseline: Baseline, limit: int, proposed: int
+) -> tuple[dict[str, Scores], Callable[[str], NDArray[np.float32]]]:
+    """The scores of each way of guessing, and a function that builds one way's rows, as only the best's are kept."""
     # A block is never smaller than the attack's guess, or the attack would gain more from matching than the baseline.
     blocks = max(1, len(truth) // max(BLOCK, proposed))
     rows = [np.arange(block, len(truth), blocks) for block in range(blocks)]  # each takes from every client alike
-    back = np.concatenate(rows).argsort()
+    back, guesses = np.concatenate(rows).argsort(), baseline.guesses(math.ceil(limit / blocks))
     results: dict[str, Scores] = {}
-    for name, guess in baseline.guesses(math.ceil(limit / blocks)).items():
-        scores = _join([_score(*guess, truth[some], labels[some], baseline)[2] for some in rows])
-        results[name] = {metric: values[back] for metric, values in scores.items()}
-    return results
+    positions = {}
+    for way, guess in guesses.items():
+        chosen, _, scores = zip(*(_score(*guess, truth[some], labels[some], baseline) for some in rows), strict=True)
+        results[way] = {metric: values[back] for metric, values in _join(scores).items()}
+        positions[way] = np.concatenate(chosen)[back]
+    return results, lambda way: _as_stored(torch.cat([guesses[way][0], baseline.mean])[positions[way]])
 
 
 def _join(parts: Sequence[Scores]) -> Scores:

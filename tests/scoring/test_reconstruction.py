@@ -10,7 +10,8 @@ from fedpriv.errors import UserError
 from fedpriv.federation.views import Prior
 from fedpriv.rng import Key
 from fedpriv.scoring import reconstruction
-from fedpriv.scoring.reconstruction import match, summarize
+from fedpriv.scoring.reconstruction import best_blind, match, summarize
+from fedpriv.scoring.similarity import Columns
 from fedpriv.space import Space
 
 KEY = Key.from_seed(0)
@@ -163,6 +164,18 @@ def test_the_baseline_gains_from_matching_as_an_attack_does(digits):
     mean_alone = summarize([match(Reconstruction(x[:0], y[:0]), x[:200], y[:200], prior)])
     for metric in ("psnr", "ssim", "label_accuracy"):
         assert mean_alone[metric] < summary[metric] < summary[f"{metric}_baseline"] == mean_alone[f"{metric}_baseline"]
+
+
+def test_the_stored_blind_guess_scores_the_baseline_row_by_row(either, monkeypatch):
+    monkeypatch.setattr(reconstruction, "BLOCK", 20)
+    prior, x, y = either
+    matches = [match(Reconstruction(x[:0], y[:0]), x[rows], y[rows], prior) for rows in (slice(45), slice(45, 48))]
+    original, blind = np.concatenate([each.original for each in matches]), best_blind(matches)
+    if prior.space.is_image:
+        main, score = "psnr", -10 * np.log10(np.square(original - blind).mean((1, 2)))
+    else:
+        main, score = "column_accuracy", Columns.of(prior.x).right(*map(torch.tensor, (original, blind))).numpy()
+    assert score.mean() == pytest.approx(summarize(matches)[f"{main}_baseline"])
 
 
 def test_a_baseline_in_blocks_stays_row_by_row_and_nearly_as_strong(digits, monkeypatch):

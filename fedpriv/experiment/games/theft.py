@@ -18,7 +18,7 @@ from fedpriv.federation.views import Prior, SeenUpdate
 from fedpriv.flower.guest import AppEngine
 from fedpriv.results.recording import Sighting
 from fedpriv.rng import Key
-from fedpriv.scoring.reconstruction import match, summarize
+from fedpriv.scoring.reconstruction import best_blind, match, summarize
 
 _MOST_SCORED = 1000
 
@@ -78,6 +78,7 @@ def steal(thief: Thief, sighted: Sequence[Sighting], train: Records, prior: Prio
     arrays = {
         "original": np.concatenate([matched.original for matched in matches]),
         "recovered": np.concatenate([matched.recovered for matched in matches]),
+        "blind": best_blind(matches),
         "label": np.concatenate([each.y.numpy() for each in truths]),
         "client": np.concatenate([each.owners for each in scored]),
         "round": np.repeat([each.seen.round for each in scored], sizes),
