@@ -1,27 +1,24 @@
-"""Flower Datasets and its partitioners, which are an extra: `pip install fedpriv[datasets]`."""
+"""Flower Datasets, which is an extra: `pip install fedpriv[datasets]`."""
 
-import inspect
 import io
 from dataclasses import dataclass, field, replace
 from importlib import import_module
 from types import ModuleType
-from typing import Any
+from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
-from PIL import Image
 
 from fedpriv.data.arrays import names
 from fedpriv.data.holdout import hash_texts
-from fedpriv.data.partitions import Holdings, classes_of, holdings_of, how_many
-from fedpriv.data.pictures import FORMATS, Pictures
+from fedpriv.data.pictures import Pictures
 from fedpriv.data.prepare import Stored, check_size, listed
-from fedpriv.data.records import Dataset, Records
+from fedpriv.data.records import Dataset
 from fedpriv.data.tables.choices import Tabular
-from fedpriv.data.tables.files import of_arrow
 from fedpriv.errors import UserError
-from fedpriv.rng import Key
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 PARTITION = "partition"  # the user column that a FederatedDataset's own partitions become
 
@@ -38,9 +35,12 @@ class FlowerData(Tabular, Pictures):
     federated: Any = field(default=None, repr=False)  # each of its partitions becomes a user
 
     def load(self) -> Dataset:
+        from fedpriv.data.tables.files import of_arrow
+        from fedpriv.data.tables.reading import dataset_of
+
         if (self.path is None) == (self.federated is None):
             raise UserError("data.path: give a name on the hub or a folder, or else from Python `federated`; not both.")
-        datasets, where = _extra("datasets"), self.path or "data.federated"
+        datasets, where = import_extra("datasets"), self.path or "data.federated"
         try:
             splits = self._splits(datasets)
         except Exception as error:  # the hub, the cache and each format's reader have their own kinds
@@ -52,18 +52,18 @@ class FlowerData(Tabular, Pictures):
         classes = [name for name, kind in features.items() if isinstance(kind, datasets.ClassLabel)]
         label = self.label if self.label is not None else classes[0] if len(classes) == 1 else None
         user = PARTITION if self.federated is not None else self.user
-        declared = self._declared or (tuple(features[label].names) if label in classes else self.classes)
+        declared = self.listed_classes or (tuple(features[label].names) if label in classes else self.classes)
         choice = replace(self, label=label, user=user, classes=declared)
 
         images = [
-            name for name, kind in features.items() if isinstance(kind, datasets.Image) and name not in self._dropped
+            name for name, kind in features.items() if isinstance(kind, datasets.Image) and name not in self.dropped
         ]
         tables = [_named(split, classes) for split in splits]
         if images:
             return choice._from_images(where, tables, images)
         columns = {name: tuple(features[name].names) for name in classes if name != label} | self.columns
         choice = replace(choice, columns=columns)
-        return choice._from_grids([of_arrow(where, "a Flower data set", table, self._dropped) for table in tables])
+        return dataset_of(choice, [of_arrow(where, "a Flower data set", table, self.dropped) for table in tables])
 
     def _splits(self, datasets: ModuleType) -> list[Any]:
         """The training split, and the test split if there is one."""
@@ -83,7 +83,11 @@ class FlowerData(Tabular, Pictures):
             splits.append(test.add_column(PARTITION, np.full(len(test), -1)))
         return splits
 
-    def _from_images(self, where: str, tables: list[pa.Table], images: list[str]) -> Dataset:
+    def _from_images(self, where: str, tables: list["pa.Table"], images: list[str]) -> Dataset:
+        import pyarrow as pa
+
+        from fedpriv.data.pixels import decoded
+
         present = tables[0].column_names
         if len(images) > 1:
             raise UserError(f"data.drop: {where} has several columns of images ({listed(images)}). Drop all but one.")
@@ -94,16 +98,14 @@ class FlowerData(Tabular, Pictures):
         files, count = table[images[0]], tables[0].num_rows
 
         def column(name: object) -> NDArray[Any] | None:
-            values = (
-                None if name is None else np.array(["" if each is None else each for each in table[name].to_pylist()])
-            )
-            return None if values is None else names(f"{where}: {name}", values, len(values))
+            if name is None:
+                return None
+            values = np.array(["" if each is None else each for each in table[name].to_pylist()])
+            return names(f"{where}: {name}", values, len(values))
 
-        def opener(at: int) -> Image.Image:
-            file = files[at].as_py() or {}
-            return Image.open(
-                io.BytesIO(file["bytes"]) if file.get("bytes") else file.get("path") or "", formats=FORMATS
-            )
+        def file(at: int) -> tuple[str, str | IO[bytes]]:
+            cell = files[at].as_py() or {}
+            return f"{where}: image {at}", io.BytesIO(cell["bytes"]) if cell.get("bytes") else cell.get("path") or ""
 
         def contents() -> NDArray[np.uint64]:
             return hash_texts(repr(files[at].as_py()) for at in range(count))
@@ -112,55 +114,12 @@ class FlowerData(Tabular, Pictures):
         assert labels is not None
         rows = Stored(np.arange(table.num_rows), labels, column(self.user), column(self.group))
         given = rows.take(np.arange(count, table.num_rows)) if len(tables) > 1 else None
-        parts, notes = self._sides(where, rows.take(np.arange(count)), given, contents), list[str]()
-        space, (train, test) = self._decoded(where, opener, lambda at: f"{where}: image {at}", parts, notes)
-        return self._classified(where, space, train, test, notes)
+        parts, notes = self.sides(where, rows.take(np.arange(count)), given, contents), list[str]()
+        space, (train, test) = decoded(self, where, file, parts, notes)
+        return self.classified(where, space, train, test, notes)
 
 
-@dataclass(frozen=True, kw_only=True)
-class FlowerPartition:
-    """One of Flower Datasets' partitioners, on any data. It sees the columns `label`, and `user` and `group` if any.
-
-    `num_partitions`, `partition_by` and `seed` are filled in where it takes them and `options` does not give them.
-    """
-
-    kind: str = "iid"  # its class, with or without "Partitioner"
-    options: dict[str, Any] = field(default_factory=dict, hash=False)
-
-    def split(self, train: Records, clients: int | None, key: Key) -> Holdings:
-        module = _extra("flwr_datasets.partitioner")
-        kinds = {name.removesuffix("Partitioner").lower(): name for name in module.__all__ if name != "Partitioner"}
-        if (name := kinds.get(self.kind.lower().replace("_", "").removesuffix("partitioner"))) is None:
-            raise UserError(f"partition.kind: there is no {self.kind} partitioner. Choose from: {', '.join(kinds)}.")
-        kind, rng = getattr(module, name), key.generator()
-        takes = inspect.signature(kind).parameters
-        usual = {"num_partitions": how_many(clients, len(train)), "seed": key.seed() % 2**32}
-        usual |= {"partition_by": "user" if "Natural" in name else "label"}  # type: ignore[dict-item]
-        order = rng.permutation(len(train))  # several partitioners cut the rows as they come
-        columns = {"row": np.arange(len(train)), "label": classes_of(train), "user": train.user, "group": train.group}
-        table = _extra("datasets").Dataset.from_dict(
-            {name: each[order] for name, each in columns.items() if each is not None}
-        )
-        try:
-            partitioner = kind(**{name: value for name, value in usual.items() if name in takes} | self.options)
-            partitioner.dataset = table
-            parts = [
-                partitioner.load_partition(at).with_format("arrow")["row"] for at in range(partitioner.num_partitions)
-            ]
-        except (TypeError, ValueError, KeyError, AttributeError) as error:
-            raise UserError(f"partition.options: {name} refuses ({error}). It takes: {', '.join(takes)}.") from error
-        rows, sizes = np.concatenate([np.asarray(part, np.int64) for part in parts]), [len(part) for part in parts]
-        if len(np.unique(rows)) < len(rows) or min(sizes) == 0:
-            fault = "leaves a client with no record" if min(sizes) == 0 else "gives a record to several clients"
-            raise UserError(f"partition.kind: {name} {fault}. Change partition.options or clients, or choose another.")
-        if clients not in (None, len(parts)):
-            raise UserError(f"clients={clients}, but {name} makes {len(parts):,} partitions. Leave clients out.")
-        owner = np.full(len(train), -1)
-        owner[rows] = np.arange(len(parts)).repeat(sizes)
-        return holdings_of(owner, len(parts), rng)
-
-
-def _extra(name: str) -> ModuleType:
+def import_extra(name: str) -> ModuleType:
     """With the usage reports of both libraries turned off."""
     try:
         telemetry, settings = import_module("flwr_datasets.common.telemetry"), import_module("datasets.config")
@@ -171,12 +130,12 @@ def _extra(name: str) -> ModuleType:
     return import_module(name)
 
 
-def _named(split: Any, classes: list[str]) -> pa.Table:
+def _named(split: Any, classes: list[str]) -> "pa.Table":
     """A split's rows, with each class by its name. The class -1 is a missing one."""
     check_size("data", split.data.nbytes)
     table = split.with_format("arrow")[:]
     for name in classes:
         numbers = table[name].fill_null(-1).to_numpy()
-        spelled = pa.array(np.array([*split.features[name].names, ""])[numbers])
-        table = table.set_column(table.column_names.index(name), name, spelled)
+        spelled = np.array([*split.features[name].names, ""])[numbers]
+        table = table.set_column(table.column_names.index(name), name, [spelled])
     return table

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
 from fedpriv.data.holdout import hash_texts
 from fedpriv.data.own import natural_order
@@ -16,7 +15,6 @@ from fedpriv.data.records import Dataset
 from fedpriv.errors import UserError
 
 FILE_LIMIT = 2_000_000
-
 
 _SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm", ".pbm")
 _LITTER = ("__macosx", "thumbs.db", "desktop.ini")
@@ -34,6 +32,8 @@ class ImageFolder(Pictures):
     test: str | None = None  # a second such folder, with the test images
 
     def load(self) -> Dataset:
+        from fedpriv.data.pixels import decoded
+
         notes: list[str] = []
         try:
             roots = self._roots(notes)
@@ -43,9 +43,9 @@ class ImageFolder(Pictures):
                 f"data: {error.filename} cannot be read as a folder ({error.strerror}). Name a folder that holds a "
                 "folder of images for each class."
             ) from error
-        classes = self._declared or tuple(sorted(found[0], key=natural_order))
+        classes = self.listed_classes or tuple(sorted(found[0], key=natural_order))
         if strangers := [name for listing in found for name in listing if name not in classes]:
-            source = "data.classes" if self._declared else roots[0]
+            source = "data.classes" if self.listed_classes else roots[0]
             raise UserError(f"data: there is a folder for {listed(strangers)}, which {source} lacks. Make them agree.")
 
         paths = [path for listing in found for files in listing.values() for path in files]
@@ -53,11 +53,9 @@ class ImageFolder(Pictures):
         count, everything = sum(map(len, found[0].values())), Stored(np.arange(len(paths)), labels)
         records, given = everything.take(np.arange(count)), everything.take(np.arange(count, len(paths)))
         names = (_composed(path[len(str(roots[0])) + 1 :]).replace(os.sep, "/") for path in paths[:count])
-        parts = self._sides(roots[0], records, given if len(roots) > 1 else None, lambda: hash_texts(names))
-        space, (train, test) = self._decoded(
-            self.path, lambda at: Image.open(paths[at], formats=FORMATS), paths.__getitem__, parts, notes
-        )
-        return replace(self, classes=classes)._classified(self.path, space, train, test, notes)
+        parts = self.sides(roots[0], records, given if len(roots) > 1 else None, lambda: hash_texts(names))
+        space, (train, test) = decoded(self, self.path, lambda at: (paths[at], paths[at]), parts, notes)
+        return replace(self, classes=classes).classified(self.path, space, train, test, notes)
 
     def _roots(self, notes: list[str]) -> list[Path]:
         """The training folder, and the test folder if there is one."""

@@ -42,10 +42,10 @@ class Npz(OwnData):
             records, given = self._part(path, arrays, "_train"), self._part(path, arrays, "_test")
             check_alike(path, records, given)
         space = self._space(records.x)
-        train, test = self._sides(path, records, given, partial(fingerprints, records.x))
+        train, test = self.sides(path, records, given, partial(fingerprints, records.x))
         if self.task == "regression":
-            return self._measured(space, train, test, ())
-        return self._classified(path, space, train, test, ())
+            return self.measured(space, train, test, ())
+        return self.classified(path, space, train, test, ())
 
     def _part(self, path: Path, arrays: dict[str, NDArray[Any]], suffix: str) -> Stored:
         x = inputs(f"{path}: x{suffix}", arrays[f"x{suffix}"])

@@ -34,10 +34,10 @@ class OwnData:
     classes: Literal["all"] | tuple[str, ...] | None = None  # declared public: these in order, or all that occur
 
     @property
-    def _declared(self) -> tuple[str, ...]:
+    def listed_classes(self) -> tuple[str, ...]:
         return () if self.classes is None or isinstance(self.classes, str) else self.classes
 
-    def _sides(
+    def sides(
         self, where: object, records: Stored, test: Stored | None, content: Callable[[], Hashes]
     ) -> tuple[Stored, Stored]:
         """The training and the test records. `content` hashes each of `records`."""
@@ -64,12 +64,12 @@ class OwnData:
             )
         return train, test
 
-    def _classified(self, where: object, space: Space, train: Stored, test: Stored, notes: Sequence[str]) -> Dataset:
+    def classified(self, where: object, space: Space, train: Stored, test: Stored, notes: Sequence[str]) -> Dataset:
         """From records whose labels are as written."""
         written = np.concatenate([train.y, test.y])
         distinct, position = np.unique(written, return_inverse=True)
         found = [str(label).removesuffix(".0") for label in distinct.tolist()]
-        names = list(self._declared) or sorted(found, key=natural_order)
+        names = list(self.listed_classes) or sorted(found, key=natural_order)
         _check_classes(where, found, names, len(written))
         number = {name: at for at, name in enumerate(names)}
         y, test_y = np.split(np.array([number[name] for name in found])[position], [len(train.y)])
@@ -86,7 +86,7 @@ class OwnData:
         space = replace(space, classes=len(names), class_names=() if leak else tuple(names))
         return replace(self._finished(space, replace(train, y=y), replace(test, y=test_y), notes), leak=leak)
 
-    def _measured(
+    def measured(
         self, space: Space, train: Stored, test: Stored, notes: Sequence[str], scale: tuple[float, float] | None = None
     ) -> Dataset:
         """From records whose labels are numbers to predict."""

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from fedpriv.data.records import Records
 from fedpriv.errors import UserError
 from fedpriv.rng import Key
-from fedpriv.settings import Count, Positive
+from fedpriv.settings import Count, Index, Positive, Share
 
 DEFAULT_CLIENTS = 100
 BANDS = 10
@@ -97,6 +97,30 @@ class Shards:
         owner = np.empty(len(train), np.int64)
         owner[_by_class(train, rng)] = owner_of_shard[np.arange(len(train)) * shards // len(train)]
         return holdings_of(owner, clients, rng)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RareClass:
+    """As `iid`, but only the share `keep` of class `label` is dealt. The test set keeps all of it, to be scored.
+
+    After Bagdasaryan, Poursaeed and Shmatikov (2019).
+    """
+
+    label: Index = 0
+    keep: Share = 0.1
+
+    def split(self, train: Records, clients: int | None, key: Key) -> Holdings:
+        if train.y.is_floating_point():
+            raise UserError("partition=rare_class needs classes, and these labels are numbers. Choose partition=iid.")
+        rare = key.child("rare").generator().permutation(np.flatnonzero(train.y.numpy() == self.label))
+        if not len(rare):
+            raise UserError(
+                f"partition.label: no training record has class {self.label}. "
+                f"Choose one from 0 to {int(train.y.max())} that occurs."
+            )
+        rows = np.delete(np.arange(len(train)), rare[max(1, round(self.keep * len(rare))) :])
+        dealt = Iid().split(Records(train.x[:, :0][rows], train.y[rows]), clients, key)  # no input is copied
+        return Holdings(rows[dealt.rows], dealt.offsets)
 
 
 @dataclass(frozen=True, kw_only=True)

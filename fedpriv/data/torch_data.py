@@ -8,7 +8,6 @@ from typing import Any, Literal
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from PIL import Image
 from torch.utils.data import Dataset as TorchDataset
 from torch.utils.data import IterableDataset
 
@@ -41,12 +40,12 @@ class TorchData(OwnData):
         given = None if self.test is None else self._read("data.test", self.test)
         if given is not None:
             check_alike("data", records, given)
-        train, test = self._sides("data.train", records, given, partial(fingerprints, records.x))
+        train, test = self.sides("data.train", records, given, partial(fingerprints, records.x))
         notes: list[str] = []
         space = self.space_of(test.x, notes)
         if self._is_regression(train.y):
-            return self._measured(space, train, test, notes)
-        return self._classified("data.train", space, train, test, notes)
+            return self.measured(space, train, test, notes)
+        return self.classified("data.train", space, train, test, notes)
 
     def _is_regression(self, y: NDArray[Any]) -> bool:
         return self.task == "regression" or (self.task == "auto" and y.dtype.kind == "f")
@@ -103,8 +102,8 @@ class TorchData(OwnData):
 def _array(where: str, part: Any) -> NDArray[Any]:
     if isinstance(part, torch.Tensor):
         return (part.float() if part.dtype == torch.bfloat16 else part).numpy(force=True).copy()
-    if isinstance(part, Image.Image) and part.mode not in ("L", "RGB"):
-        raise UserError(f'{where} is an image of mode {part.mode}. Use .convert("RGB"), or data=image_folder.')
+    if isinstance(mode := getattr(part, "mode", None), str) and mode not in ("L", "RGB"):  # a Pillow image
+        raise UserError(f'{where} is an image of mode {mode}. Use .convert("RGB"), or data=image_folder.')
     try:
         return np.array(part)
     except ValueError as error:

@@ -6,8 +6,6 @@ from dataclasses import dataclass, replace
 from typing import Protocol, runtime_checkable
 
 import torch
-from rich.console import Console
-from rich.progress import track
 from torch import Tensor
 
 from fedpriv.data import Dataset, Records
@@ -77,6 +75,9 @@ def extract(dataset: Dataset, name: str, recipe: str, build: Callable[[], Transf
 
 @torch.no_grad()
 def _compute(name: str, transform: Transform, space: Space, places: list[tuple[Tensor, int]]) -> Tensor:
+    from rich.console import Console  # most runs find every row in the cache, or use no features
+    from rich.progress import track
+
     console = Console(stderr=True)
     console.out(f"Computing {name} features once. They are as private as the data. Cache: {root()}", highlight=False)
     rows = []

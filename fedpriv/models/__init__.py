@@ -3,7 +3,7 @@
 from fedpriv.models.admission import Admitted, BatchNormPolicy, admit, with_group_norm
 from fedpriv.models.base import ModelChoice
 from fedpriv.models.batch_norm import measure_statistics
-from fedpriv.models.convolutional import CifarCnn, Cnn, DssgdCnn, LeNet, ResNet
+from fedpriv.models.convolutional import CifarCnn, Cnn, DssgdCnn, LeNet, ResNet, TanhCnn
 from fedpriv.models.custom import Custom
 from fedpriv.models.dense import Linear, Mlp
 from fedpriv.models.loss import CustomLoss, Loss, loss_for, standard_loss
@@ -24,6 +24,7 @@ __all__ = [
     "Mlp",
     "ModelChoice",
     "ResNet",
+    "TanhCnn",
     "admit",
     "loss_for",
     "measure_statistics",

@@ -6,7 +6,7 @@ A column holds each distinct text once, so the work on it is done once too.
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,8 +15,9 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fedpriv.data.holdout import Hashes, Rows, hash_texts, mix
+from fedpriv.data.tables.choices import Conventions
 from fedpriv.data.tables.layout import Grid
-from fedpriv.data.tables.spelling import MISSING, WITH_COMMA, WITH_POINT, fold, tidy
+from fedpriv.data.tables.spelling import WITH_COMMA, WITH_POINT, fold, tidy
 from fedpriv.errors import UserError
 
 Mask = NDArray[np.bool_]
@@ -27,58 +28,6 @@ _YEAR_FIRST = rf"^[0-9]{{4}}[-/.][0-9]{{1,2}}[-/.][0-9]{{1,2}}{_TIME}"
 _NAMED_MONTH = rf"^(?:[0-9]{{1,2}}[- ]{_MONTH}[- ]|{_MONTH} [0-9]{{1,2}},? )[0-9]{{4}}{_TIME}"
 _YEAR_LAST = rf"^[0-9]{{1,2}}(?:[-/][0-9]{{1,2}}[-/](?:[0-9]{{2}}){{1,2}}|\.[0-9]{{1,2}}\.[0-9]{{4}}){_TIME}"
 _DAY_ZERO = pd.Timestamp("1899-12-30", tz="UTC")  # a spreadsheet's, so that its serial numbers read the same
-
-
-@dataclass(frozen=True, kw_only=True)
-class Conventions:
-    """How values are written. What is left out is detected, and a file that could be read both ways is refused."""
-
-    decimal: Literal["point", "comma"] | None = None
-    dates: Literal["day_first", "month_first"] | None = None
-    missing: tuple[str, ...] = MISSING  # besides an empty cell
-
-    def _read(self, grid: Grid, names: Sequence[str], used: Collection[str]) -> list["Cells"]:
-        """Only the `used` columns can make the file ambiguous."""
-        columns = [_distinct(name, column, self.missing) for name, column in zip(names, grid.columns, strict=True)]
-        marks = [(_matches(each.texts, WITH_POINT), _matches(each.texts, WITH_COMMA)) for each in columns]
-        if grid.separator is None:
-            if comma := self.decimal == "comma":
-                raise UserError(f"data.decimal is for text files. In {grid.where}, store the numbers as numbers.")
-        else:
-            comma = self.decimal == "comma" if self.decimal else _has_decimal_comma(grid, columns, marks, used)
-        read = []
-        codes = pd.to_numeric(np.array(self.missing, object), errors="coerce")  # so that -999 matches -999.0
-        for each, (with_point, with_comma) in zip(columns, marks, strict=True):
-            number, numeric = _numbers(each.texts, with_comma if comma else with_point, comma), with_point | with_comma
-            if not numeric.all():
-                is_date, days = self._days(grid.where, each, each.name in used)
-                number, numeric = np.where(is_date, days, number), numeric | is_date
-            absent = each.absent | np.isin(number, codes)
-            read.append(
-                replace(each, absent=absent, number=np.where(absent, np.nan, number), numeric=numeric & ~absent)
-            )
-        return read
-
-    def _days(self, where: str, column: "Cells", is_used: bool) -> tuple[Mask, NDArray[np.float64]]:
-        """Which texts look like dates, and their values."""
-        clear, unclear = _matches(column.texts, f"{_YEAR_FIRST}|{_NAMED_MONTH}"), _matches(column.texts, _YEAR_LAST)
-        days = np.full(len(clear), np.nan)
-        if clear.any():
-            days[clear] = _parsed(column.texts.filter(clear).to_pylist(), day_first=False)
-        if unclear.any():
-            texts = column.texts.filter(unclear)
-            parts = pc.extract_regex(texts, "^(?P<first>[0-9]+).(?P<second>[0-9]+)")
-            first, second = (parts.field(at).cast(pa.int64()).to_numpy() for at in range(2))
-            fits = {"day_first": second <= 12, "month_first": (first <= 12) & ~_matches(texts, r"^[0-9]+\.")}
-            orders = [self.dates] if self.dates else [order for order, fit in fits.items() if fit.all()]
-            if len(orders) != 1 and (first != second).any() and is_used and 2 * unclear.sum() > len(unclear):
-                raise UserError(
-                    f"{where}: column {column.name} has dates such as {texts[int((first != second).argmax())]}, and "
-                    "does not show whether the day or the month is first. Set data.dates=day_first or month_first."
-                )
-            order = orders[0] if orders else "day_first"
-            days[unclear] = np.where(fits[order], _parsed(texts.to_pylist(), order == "day_first"), np.nan)
-        return clear | unclear, days
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,6 +72,49 @@ class Cells:
         bits, words = (self.number + 0.0).view(np.uint64), np.isnan(self.number)
         bits[words] = hash_texts(map(fold, self.texts.filter(words).to_pylist()))
         return np.where(self.absent, np.uint64(0), mix(bits ^ hash_texts([fold(self.name)])))[self.codes]
+
+
+def read_cells(keys: Conventions, grid: Grid, names: Sequence[str], used: Collection[str]) -> list[Cells]:
+    """Only the `used` columns can make the file ambiguous."""
+    columns = [_distinct(name, column, keys.missing) for name, column in zip(names, grid.columns, strict=True)]
+    marks = [(_matches(each.texts, WITH_POINT), _matches(each.texts, WITH_COMMA)) for each in columns]
+    if grid.separator is None:
+        if comma := keys.decimal == "comma":
+            raise UserError(f"data.decimal is for text files. In {grid.where}, store the numbers as numbers.")
+    else:
+        comma = keys.decimal == "comma" if keys.decimal else _has_decimal_comma(grid, columns, marks, used)
+    read = []
+    codes = pd.to_numeric(np.array(keys.missing, object), errors="coerce")  # so that -999 matches -999.0
+    for each, (with_point, with_comma) in zip(columns, marks, strict=True):
+        number, numeric = _numbers(each.texts, with_comma if comma else with_point, comma), with_point | with_comma
+        if not numeric.all():
+            is_date, days = _days(keys, grid.where, each, each.name in used)
+            number, numeric = np.where(is_date, days, number), numeric | is_date
+        absent = each.absent | np.isin(number, codes)
+        read.append(replace(each, absent=absent, number=np.where(absent, np.nan, number), numeric=numeric & ~absent))
+    return read
+
+
+def _days(keys: Conventions, where: str, column: Cells, is_used: bool) -> tuple[Mask, NDArray[np.float64]]:
+    """Which texts look like dates, and their values."""
+    clear, unclear = _matches(column.texts, f"{_YEAR_FIRST}|{_NAMED_MONTH}"), _matches(column.texts, _YEAR_LAST)
+    days = np.full(len(clear), np.nan)
+    if clear.any():
+        days[clear] = _parsed(column.texts.filter(clear).to_pylist(), day_first=False)
+    if unclear.any():
+        texts = column.texts.filter(unclear)
+        parts = pc.extract_regex(texts, "^(?P<first>[0-9]+).(?P<second>[0-9]+)")
+        first, second = (parts.field(at).cast(pa.int64()).to_numpy() for at in range(2))
+        fits = {"day_first": second <= 12, "month_first": (first <= 12) & ~_matches(texts, r"^[0-9]+\.")}
+        orders = [keys.dates] if keys.dates else [order for order, fit in fits.items() if fit.all()]
+        if len(orders) != 1 and (first != second).any() and is_used and 2 * unclear.sum() > len(unclear):
+            raise UserError(
+                f"{where}: column {column.name} has dates such as {texts[int((first != second).argmax())]}, and "
+                "does not show whether the day or the month is first. Set data.dates=day_first or month_first."
+            )
+        order = orders[0] if orders else "day_first"
+        days[unclear] = np.where(fits[order], _parsed(texts.to_pylist(), order == "day_first"), np.nan)
+    return clear | unclear, days
 
 
 def _key(text: str, number: float) -> str:

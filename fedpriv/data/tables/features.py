@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,13 +12,11 @@ from fedpriv.data.holdout import Rows
 from fedpriv.data.own import natural_order, scale_of
 from fedpriv.data.prepare import check_size, listed
 from fedpriv.data.tables.cells import Cells
+from fedpriv.data.tables.choices import Bounds, Declaration
 from fedpriv.data.tables.spelling import fold, tidy
 from fedpriv.data.tables.table import Table, says_no_number
 from fedpriv.errors import UserError
 from fedpriv.space import Column
-
-Bounds = dict[Literal["min", "max"], float]
-Declaration = Literal["number", "category"] | Bounds | tuple[str, ...]
 
 MOST_CATEGORIES = 100
 FARTHEST = 20.0  # spreads from the center, so that one wild value cannot overflow training

@@ -3,10 +3,9 @@
 import csv
 import io
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 from zipfile import BadZipFile, ZipFile
 
 import numpy as np
@@ -14,6 +13,7 @@ import pandas as pd
 import pyarrow as pa
 
 from fedpriv.data.prepare import check_size, listed
+from fedpriv.data.tables.choices import Format
 from fedpriv.data.tables.layout import Grid, Heading, Row, arrange, check_cells
 from fedpriv.data.textfile import decode, read_bytes
 from fedpriv.errors import UserError
@@ -24,70 +24,64 @@ _PANDAS_ROW_NUMBERS = "__index_level_"
 _PACKED = (b"\x1f\x8b", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")
 
 
-@dataclass(frozen=True, kw_only=True)
-class Format:
-    """How a file is written. What is left out is detected."""
+def of_file(keys: Format, key: str, path: Path, heading: Heading, drop: Collection[object]) -> Grid:
+    """The content tells the kind of file, since names often lie."""
+    content = read_bytes(key, path)
+    if content.startswith(_PARQUET):
+        return _parquet(path, content, drop)
+    if content.startswith((_ZIP, _XLS)):
+        return _workbook(keys, path, content, heading)
+    if content.startswith(_PACKED):
+        raise UserError(f"{key}: {path} is compressed. Unpack it first.")
+    return _delimited(keys, path, content, heading)
 
-    encoding: str | None = None
-    separator: Literal["comma", "semicolon", "tab", "pipe", "space"] | None = None
-    sheet: str | None = None  # of a workbook; by default the largest
 
-    def _grid(self, key: str, path: Path, heading: Heading, drop: Collection[object]) -> Grid:
-        """The content tells the kind of file, since names often lie."""
-        content = read_bytes(key, path)
-        if content.startswith(_PARQUET):
-            return _parquet(path, content, drop)
-        if content.startswith((_ZIP, _XLS)):
-            return self._workbook(path, content, heading)
-        if content.startswith(_PACKED):
-            raise UserError(f"{key}: {path} is compressed. Unpack it first.")
-        return self._delimited(path, content, heading)
+def _delimited(keys: Format, path: Path, content: bytes, heading: Heading) -> Grid:
+    text, encoding = decode(path, content, keys.encoding)
+    separator = keys.separator or _sniff(text)
+    check_cells(path, content.count(_SEPARATORS[separator].encode()))  # a quick estimate, before any is parsed
+    text.seek(0)
+    reader = csv.reader(text, delimiter=_SEPARATORS[separator], skipinitialspace=True, strict=True)
 
-    def _delimited(self, path: Path, content: bytes, heading: Heading) -> Grid:
-        text, encoding = decode(path, content, self.encoding)
-        separator = self.separator or _sniff(text)
-        check_cells(path, content.count(_SEPARATORS[separator].encode()))  # a quick estimate, before any is parsed
-        text.seek(0)
-        reader = csv.reader(text, delimiter=_SEPARATORS[separator], skipinitialspace=True, strict=True)
-
-        def rows() -> Iterator[Row]:
-            line = 1
-            try:
-                for cells in reader:
-                    yield line, cells
-                    line = reader.line_num + 1
-            except csv.Error as error:
-                raise UserError(
-                    f"{path}, line {line}: a quotation mark is out of place ({error}). Put the whole value in quotes "
-                    f"and double those inside it, or set data.separator if that is not a {separator}."
-                ) from error
-
-        return arrange(str(path), f"{encoding} text separated by {separator}s", rows(), heading, separator)
-
-    def _workbook(self, path: Path, content: bytes, heading: Heading) -> Grid:
-        from python_calamine import CalamineError, CalamineWorkbook
-
+    def rows() -> Iterator[Row]:
+        line = 1
         try:
-            if content.startswith(_ZIP):
-                check_size(path, sum(member.file_size for member in ZipFile(io.BytesIO(content)).infolist()), 2**31)
-            book = CalamineWorkbook.from_filelike(io.BytesIO(content))
-            names = book.sheet_names
-            if self.sheet is not None and self.sheet not in names:
-                raise UserError(f"data.sheet: {path} has no sheet {self.sheet!r}. Choose from: {listed(names)}.")
-            wanted = names if self.sheet is None else [self.sheet]
-            sheets = (book.get_sheet_by_name(name, load_merged_cells=False) for name in wanted)
-            sheet = max(sheets, key=lambda sheet: sheet.height * sheet.width, default=None)
-        except (CalamineError, BadZipFile) as error:
+            for cells in reader:
+                yield line, cells
+                line = reader.line_num + 1
+        except csv.Error as error:
             raise UserError(
-                f"{path} cannot be read as a workbook ({error}). If it is a zip archive, unpack it. If it is damaged "
-                "or has a password, save it again."
+                f"{path}, line {line}: a quotation mark is out of place ({error}). Put the whole value in quotes "
+                f"and double those inside it, or set data.separator if that is not a {separator}."
             ) from error
-        if sheet is None or not sheet.height:
-            raise UserError(f"{path} holds no rows. Name a file, or with data.sheet a sheet, that holds a table.")
-        check_cells(path, sheet.height * sheet.width)
-        rows = ([str(cell) for cell in cells] for cells in sheet.to_python(skip_empty_area=False))
-        others = f" (of {listed(names)}; see data.sheet)" if len(names) > 1 else ""
-        return arrange(str(path), f"the sheet {sheet.name}{others}", enumerate(rows, 1), heading, None)
+
+    return arrange(str(path), f"{encoding} text separated by {separator}s", rows(), heading, separator)
+
+
+def _workbook(keys: Format, path: Path, content: bytes, heading: Heading) -> Grid:
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    try:
+        if content.startswith(_ZIP):
+            check_size(path, sum(member.file_size for member in ZipFile(io.BytesIO(content)).infolist()), 2**31)
+        book = CalamineWorkbook.from_filelike(io.BytesIO(content))
+        names = book.sheet_names
+        if keys.sheet is not None and keys.sheet not in names:
+            raise UserError(f"data.sheet: {path} has no sheet {keys.sheet!r}. Choose from: {listed(names)}.")
+        wanted = names if keys.sheet is None else [keys.sheet]
+        sheets = (book.get_sheet_by_name(name, load_merged_cells=False) for name in wanted)
+        sheet = max(sheets, key=lambda sheet: sheet.height * sheet.width, default=None)
+    except (CalamineError, BadZipFile) as error:
+        raise UserError(
+            f"{path} cannot be read as a workbook ({error}). If it is a zip archive, unpack it. If it is damaged "
+            "or has a password, save it again."
+        ) from error
+    if sheet is None or not sheet.height:
+        raise UserError(f"{path} holds no rows. Name a file, or with data.sheet a sheet, that holds a table.")
+    check_cells(path, sheet.height * sheet.width)
+    rows = ([str(cell) for cell in cells] for cells in sheet.to_python(skip_empty_area=False))
+    others = f" (of {listed(names)}; see data.sheet)" if len(names) > 1 else ""
+    return arrange(str(path), f"the sheet {sheet.name}{others}", enumerate(rows, 1), heading, None)
 
 
 def of_frame(where: str, frame: pd.DataFrame, drop: Collection[object]) -> Grid:

@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 from fedpriv.data.holdout import Rows
 from fedpriv.data.prepare import listed
 from fedpriv.data.tables.cells import Cells
+from fedpriv.data.tables.choices import ColumnName
 from fedpriv.data.tables.layout import Grid
 from fedpriv.data.tables.spelling import NO_NUMBER, fold, tidy
 from fedpriv.errors import UserError
 
 UNNAMED = "unnamed "
-ColumnName = int | str  # a number counts from 0
 
 
 @dataclass(frozen=True, eq=False)
