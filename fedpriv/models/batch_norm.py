@@ -83,8 +83,8 @@ def measure_statistics(model: nn.Module, x: Tensor, rows: NDArray[np.int64], mos
     layers = [layer for layer in batch_norms(model).values() if layer.track_running_stats]
     if not layers or len(rows) < 2:
         return
-    index = torch.as_tensor(rows, device=x.device)
-    index = index[torch.linspace(0, len(index) - 1, min(most, len(index)), dtype=torch.float64).long()]
+    spaced = torch.linspace(0, len(rows) - 1, min(most, len(rows)), dtype=torch.float64).long()
+    index = torch.as_tensor(rows)[spaced].to(x.device)
     batches = math.ceil(len(index) / _STATISTICS_BATCH)
     momenta = {layer: layer.momentum for layer in layers}
     for layer in layers:

@@ -13,7 +13,10 @@ from fedpriv.space import Space
 
 @dataclass(frozen=True)
 class Custom(Supplied):
-    """A module, which is copied, or a class or function that makes one and may ask for the data's sizes by name."""
+    """A module, which is copied, or a class or function that makes one and may ask for the data's sizes by name.
+
+    It is tried out and kept on the CPU, wherever it was made. A run copies it to its device.
+    """
 
     key: ClassVar[str] = "model"
 
@@ -21,7 +24,7 @@ class Custom(Supplied):
         if self.source is None:
             raise UserError("model._target_: model=custom needs it. Add model._target_=module.Class.")
         if isinstance(given := self.source, nn.Module):
-            return self.attempt("when it is copied", lambda: copy.deepcopy(given))
+            return self.attempt("when it is copied", lambda: copy.deepcopy(given).cpu())
         keywords = self._sizes(space) | self.keywords()
         for name, each in self.parameters.items():
             is_required = each.default is each.empty and each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)
@@ -30,7 +33,7 @@ class Custom(Supplied):
         model = self.attempt("when it is made", lambda: self.source(**keywords))
         if not isinstance(model, nn.Module):
             raise UserError(f"model: {self.name} gives a {type(model).__name__}. It must give a torch.nn.Module.")
-        return model
+        return self.attempt("when it is moved to the CPU", model.cpu)
 
     def _sizes(self, space: Space) -> dict[str, Any]:
         plain = {

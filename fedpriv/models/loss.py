@@ -4,7 +4,7 @@ import copy
 import inspect
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, ClassVar
 
@@ -98,16 +98,39 @@ class _Apart:
 
     function: Loss
     vectorized: bool
+    _copies: dict[torch.device, Loss] = field(default_factory=dict, compare=False, repr=False)
 
     def __call__(self, outputs: Tensor, labels: Tensor) -> Tensor:
-        outputs = _as_labels(outputs, labels)
-        if self.vectorized:
-            losses: Tensor = torch.vmap(self._one)(outputs, labels)
-            return losses
-        return torch.stack([self._one(*record) for record in zip(outputs, labels, strict=True)])
+        outputs, function = _as_labels(outputs, labels), self._on(outputs.device)
 
-    def _one(self, output: Tensor, label: Tensor) -> Tensor:
-        return self.function(output[None], label[None]).sum()
+        def one(output: Tensor, label: Tensor) -> Tensor:
+            return function(output[None], label[None]).sum()
+
+        if self.vectorized:
+            losses: Tensor = torch.vmap(one)(outputs, labels)
+            return losses
+        return torch.stack([one(*record) for record in zip(outputs, labels, strict=True)])
+
+    def _on(self, device: torch.device) -> Loss:
+        if device.type == "cpu":
+            return self.function
+        if device not in self._copies:
+            with torch.inference_mode(False):  # training shares the copy that an evaluation made
+                self._copies[device] = _moved(self.function, device)
+        return self._copies[device]
+
+
+def _moved(function: Loss, device: torch.device) -> Loss:
+    """With the tensors that it was given, such as class weights, on `device`."""
+
+    def move(values: dict[str, Any]) -> dict[str, Any]:
+        return {name: value.to(device) if isinstance(value, Tensor) else value for name, value in values.items()}
+
+    if isinstance(function, partial):
+        return partial(function, **move(function.keywords))
+    twin = copy.deepcopy(function)
+    vars(twin).update(move(vars(twin)))
+    return twin.to(device) if isinstance(twin, nn.Module) else twin
 
 
 def _as_labels(outputs: Tensor, labels: Tensor) -> Tensor:

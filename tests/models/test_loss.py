@@ -1,5 +1,6 @@
 import pytest
 import torch
+from elsewhere import elsewhere
 from engine_cases import FAST_WAYS, case, groups_of, run
 from torch import nn
 from torch.nn import functional as F
@@ -36,6 +37,18 @@ def focal(outputs, labels, gamma=0):
 )
 def test_every_form_gives_a_loss_for_each_record(choice, expected):
     assert_close(loss_for(CLASSES, choice)(OUTPUTS, LABELS), expected)
+
+
+@pytest.mark.parametrize("source", [nn.CrossEntropyLoss, F.cross_entropy])
+def test_class_weights_follow_the_outputs_to_their_device(source):
+    loss = loss_for(CLASSES, CustomLoss(source, {"weight": [1, 2, 3]}))
+    with elsewhere() as gpu:
+        outputs, labels = OUTPUTS.to(gpu.device).requires_grad_(), LABELS.to(gpu.device)
+        for _ in range(2):
+            losses = loss(outputs, labels)
+            losses.sum().backward()
+            assert_close(losses.detach().cpu(), PLAIN * (LABELS + 1))
+    assert_close(loss(OUTPUTS, LABELS), PLAIN * (LABELS + 1))
 
 
 @pytest.mark.parametrize("choice", [None, CustomLoss(nn.MSELoss), CustomLoss(lambda o, y: (o - y) ** 2)])
