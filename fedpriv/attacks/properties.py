@@ -10,10 +10,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import scipy
 import torch
 from numpy.typing import NDArray
-from scipy import sparse
-from scipy.sparse.linalg import lsqr
 from torch import Tensor
 
 Floats = NDArray[np.float64]
@@ -77,10 +76,10 @@ def levels(readings: Sequence[Reading], clients: int) -> Floats:
     rounds = np.array([each.round for each in readings])
     knots = np.unique(np.append(np.sort(rounds)[::10], rounds.max()))
     place = np.interp(rounds, knots, np.arange(len(knots)))
-    design = sparse.lil_array((len(readings), clients + len(knots) + 1))
+    design = scipy.sparse.lil_array((len(readings), clients + len(knots) + 1))
     for row, (each, at) in enumerate(zip(readings, place, strict=True)):
         drift = each.parts.sum() * np.array([1 - at % 1, at % 1])
         columns = np.append(each.clients, clients + int(at) + np.arange(2))
         design[row, columns] = np.append(each.parts, drift) / each.variance**0.5
     values = np.array([each.value / each.variance**0.5 for each in readings])
-    return np.asarray(lsqr(design.tocsr(), values, damp=1 / _SPREAD)[0][:clients])
+    return np.asarray(scipy.sparse.linalg.lsqr(design.tocsr(), values, damp=1 / _SPREAD)[0][:clients])

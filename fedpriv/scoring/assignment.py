@@ -1,8 +1,8 @@
 """The best one-to-one matching."""
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.optimize import linear_sum_assignment
 
 
 def assign(worth: NDArray[np.float64]) -> NDArray[np.int64]:
@@ -13,7 +13,7 @@ def assign(worth: NDArray[np.float64]) -> NDArray[np.int64]:
     if min(rows, columns) > max(100, 0.9 * side):
         worth = _leveled(np.pad(worth, [(0, side - rows), (0, side - columns)]))
     chosen = np.full(side, -1)
-    paired_rows, paired_columns = linear_sum_assignment(worth, maximize=True)
+    paired_rows, paired_columns = scipy.optimize.linear_sum_assignment(worth, maximize=True)
     chosen[paired_rows] = np.where(paired_columns < columns, paired_columns, -1)
     return chosen[:rows]
 

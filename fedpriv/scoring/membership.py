@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
 from scipy import special
-from scipy.optimize import brentq
 
 from fedpriv.rng import Key
 from fedpriv.scoring.ceiling import Ceiling
@@ -119,7 +119,7 @@ def _mixture_quantile(chances: Floats, hits: NDArray[np.int64], trials: int, lev
     def excess(share: float) -> float:
         return float(at_zero + chances[kept] @ special.betainc(hits[kept], trials - hits[kept] + 1, share) - level)
 
-    return float(brentq(excess, 0, 1))
+    return float(scipy.optimize.brentq(excess, 0, 1))
 
 
 def _placements(these: Floats, those: Floats) -> Floats:

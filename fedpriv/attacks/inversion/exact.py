@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
+import scipy
 import torch
-from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 from torch.nn import functional
 
@@ -48,7 +48,7 @@ def merge(known: Reconstruction, found: Reconstruction, limit: int) -> Reconstru
     """The known records first. Where that makes too many, they push out the candidates that are nearest to them."""
     keep = torch.ones_like(found.y, dtype=torch.bool)
     if len(known.x) and len(known.x) + len(found.x) > limit:
-        keep[linear_sum_assignment(torch.cdist(known.x.flatten(1), found.x.flatten(1)).cpu())[1]] = False
+        keep[scipy.optimize.linear_sum_assignment(torch.cdist(known.x.flatten(1), found.x.flatten(1)).cpu())[1]] = False
     return Reconstruction(torch.cat([known.x, found.x[keep]])[:limit], torch.cat([known.y, found.y[keep]])[:limit])
 
 

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import scipy
 import torch
-from scipy.optimize import nnls
 from torch import Tensor
 from torch.nn import functional
 
@@ -78,7 +78,7 @@ def recover_labels(network: Network, target: Target, classifier: Classifier, pow
         wanted = torch.cat([seen / scale / doubt, usual @ shares, shares.new_tensor([1e3 / doubt])])
         y = given
         if y is None:
-            amounts = nnls(system.cpu(), wanted.cpu(), maxiter=100 * len(shares))[0]
+            amounts = scipy.optimize.nnls(system.cpu(), wanted.cpu(), maxiter=100 * len(shares))[0]
             y = apportion(torch.from_numpy(amounts), count).to(shares.device)
         gap = system @ y.bincount(minlength=len(shares)).double() / count - wanted
         # What the classes leave unexplained is shared out, as far as it is not noise. For one record that is exact.

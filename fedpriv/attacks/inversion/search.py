@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import scipy
 import torch
-from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
 from fedpriv.attacks.adaptation import Form
@@ -120,7 +120,7 @@ def _labels(attempt: Attempt, slopes: Tensor) -> Tensor:
     """A slope is negative at the label. Labels that were given only change places."""
     if attempt.target.labels is None:
         return slopes.argmin(1)
-    return attempt.labels[linear_sum_assignment(slopes[:, attempt.labels].nan_to_num().cpu())[1]]
+    return attempt.labels[scipy.optimize.linear_sum_assignment(slopes[:, attempt.labels].nan_to_num().cpu())[1]]
 
 
 def _between(start: float, end: float, progress: float) -> float:
