@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -114,11 +115,14 @@ def summarize(matches: Sequence[Matched]) -> dict[str, float]:
     return summary | {"beats_baseline": float(closer or exact)}
 
 
-def best_blind(matches: Sequence[Matched]) -> NDArray[np.float32]:
-    """A row for each record, from the way of guessing without a view that sets the main metric's baseline."""
+def best_blind(matches: Sequence[Matched]) -> dict[str, NDArray[Any]]:
+    """Each record's row and score, under the way of guessing without a view that sets the main metric's baseline."""
     main = _main_metric(matches[0].scores)
     way = max(matches[0].baselines, key=lambda way: sum(each.baselines[way][main].sum() for each in matches))
-    return np.concatenate([each.blind(way) for each in matches])
+    return {
+        "blind": np.concatenate([each.blind(way) for each in matches]),
+        f"blind_{main}": np.concatenate([each.baselines[way][main] for each in matches]),
+    }
 
 
 def _main_metric(scores: Scores) -> str:

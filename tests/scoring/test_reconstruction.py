@@ -170,11 +170,13 @@ def test_the_stored_blind_guess_scores_the_baseline_row_by_row(either, monkeypat
     monkeypatch.setattr(reconstruction, "BLOCK", 20)
     prior, x, y = either
     matches = [match(Reconstruction(x[:0], y[:0]), x[rows], y[rows], prior) for rows in (slice(45), slice(45, 48))]
-    original, blind = np.concatenate([each.original for each in matches]), best_blind(matches)
+    original, blind = np.concatenate([each.original for each in matches]), best_blind(matches)["blind"]
     if prior.space.is_image:
         main, score = "psnr", -10 * np.log10(np.square(original - blind).mean((1, 2)))
     else:
         main, score = "column_accuracy", Columns.of(prior.x).right(*map(torch.tensor, (original, blind))).numpy()
+        score = score.mean(1)
+    assert score == pytest.approx(best_blind(matches)[f"blind_{main}"], rel=1e-5)
     assert score.mean() == pytest.approx(summarize(matches)[f"{main}_baseline"])
 
 

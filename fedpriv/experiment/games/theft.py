@@ -19,6 +19,7 @@ from fedpriv.flower.guest import AppEngine
 from fedpriv.results.recording import Sighting
 from fedpriv.rng import Key
 from fedpriv.scoring.reconstruction import best_blind, match, summarize
+from fedpriv.space import Column
 
 _MOST_SCORED = 1000
 
@@ -78,15 +79,26 @@ def steal(thief: Thief, sighted: Sequence[Sighting], train: Records, prior: Prio
     arrays = {
         "original": np.concatenate([matched.original for matched in matches]),
         "recovered": np.concatenate([matched.recovered for matched in matches]),
-        "blind": best_blind(matches),
+        **best_blind(matches),
         "label": np.concatenate([each.y.numpy() for each in truths]),
         "client": np.concatenate([each.owners for each in scored]),
         "round": np.repeat([each.seen.round for each in scored], sizes),
         **{metric: np.concatenate([matched.scores[metric] for matched in matches]) for metric in matches[0].scores},
     }
     if columns := [matched.columns for matched in matches if matched.columns is not None]:
-        arrays["column_right"] = np.concatenate(columns)
+        arrays |= {"column_right": np.concatenate(columns), **_meanings(prior.space.columns)}
     return Finding(summarize(matches), arrays)
+
+
+def _meanings(columns: Sequence[Column]) -> dict[str, np.ndarray]:
+    """For each feature, what it takes to read it in the table's own terms. Only a number has no category."""
+    rows = [
+        (column.name, category, column.center, column.spread)
+        for column in columns
+        for category in ((*column.categories, "any other") if column.categories else ("",))
+    ]
+    names = ("feature_column", "feature_category", "feature_center", "feature_spread")
+    return {name: np.array(values) for name, values in zip(names, zip(*rows, strict=True), strict=False)}
 
 
 def _sample(sighting: Sighting) -> Sighting:
