@@ -73,12 +73,12 @@ def norm_leaves_out_the_last_layer(patch):
 
 def no_pooled_noise(patch):
     """Only the clients that the server watches still add theirs."""
-    train = Node._train
+    send = Node._send
 
-    def without(self, node, order, *rest, **named):
-        return train(self, node, replace(order, pooled=order.pooled[:0]), *rest, **named)
+    def without(self, node, shift, clients):
+        return send(self, node, replace(shift, order=replace(shift.order, pooled=shift.order.pooled[:0])), clients)
 
-    patch.setattr(Node, "_train", without)
+    patch.setattr(Node, "_send", without)
 
 
 def noise_shared_by_all_clients(patch):

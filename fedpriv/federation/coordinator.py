@@ -1,7 +1,7 @@
 """The server's side of a round: the one path that every algorithm, behavior and placement takes."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -12,11 +12,10 @@ from fedpriv.federation.aggregation import Aggregation
 from fedpriv.federation.behavior import Dispatch, Server
 from fedpriv.federation.messages import Assignment, Diagnostics, Exchange, Order, nobody
 from fedpriv.federation.model import GlobalModel
+from fedpriv.federation.sight import seen_updates
 from fedpriv.federation.summation import Arrival, collect
 from fedpriv.federation.terms import Terms
-from fedpriv.federation.views import SeenUpdate
 from fedpriv.privacy.channel import add_up
-from fedpriv.privacy.discrete import DiscreteChannel
 from fedpriv.privacy.workload import Ints, Ledger
 from fedpriv.rng import Key
 
@@ -60,82 +59,70 @@ class Coordinator:
         return diagnostics
 
     def _wave(self, number: int, clients: Ints, exchange: Exchange) -> Diagnostics:
-        plan, ledger = self.terms.plan, self.ledger
+        terms, ledger = self.terms, self.ledger
         weights = self.weights.clone()  # views keep it, and the optimizer works in place
         dispatches = [behavior.dispatch(ledger.rounds, clients.copy(), weights) for behavior in self.behaviors]
-        discarded = _among(clients, [dispatch.discard for dispatch in dispatches])
         ledger.acted_on_updates |= any(dispatch.informed for dispatch in dispatches)
         order = self._order(number, clients, weights, dispatches)
-        arrival = collect(self.terms, order, exchange, self._public_key.child("summation", order.round, number))
-
+        arrival = collect(terms, order, exchange, self._public_key.child("summation", order.round, number))
         if arrival.total is not None:
             muted = _among(clients, [dispatch.muted for dispatch in dispatches])
             for behavior, dispatch in zip(self.behaviors, dispatches, strict=True):
-                for seen in self._view(order, weights, _among(clients, [dispatch.watch]), muted, arrival):
+                for seen in seen_updates(terms, order, arrival, weights, _among(clients, [dispatch.watch]), muted):
                     behavior.observe(seen)
-        # Also for a wave that is given up: correlated noise is accounted by its place in the run.
-        noise = self._noise(order)
-        is_given_up = arrival.total is None or arrival.is_garbled or (self.terms.secure and len(discarded) > 0)
-        self._note_cover(order, arrival, is_published=not is_given_up)
-        events = arrival.diagnostics.events
-        events.update(dropped_sums=int(arrival.total is None), garbled_sums=int(arrival.is_garbled))
-        if is_given_up or arrival.total is None:
-            ledger.gave_up_a_round = True
-        else:
-            kept = [message for client, message in arrival.apart.items() if client not in discarded]
-            if not self.terms.secure:
-                kept = list(map(plan.channel.admit, kept))
-            total, events["wrapped"] = plan.decode(add_up(plan, [arrival.total, *kept]))
-            contributors = np.setdiff1d(arrival.delivered, discarded, assume_unique=True)
-            self._step(order, total.add_(noise), contributors, kept, arrival.votes)
+        self._release(order, arrival, discarded=_among(clients, [dispatch.discard for dispatch in dispatches]))
         return arrival.diagnostics
 
+    def _release(self, order: Order, arrival: Arrival, discarded: Ints) -> None:
+        """Add the server's noise and step, or give the wave up."""
+        plan, secure, events = self.terms.plan, self.terms.secure, arrival.diagnostics.events
+        noise = self._noise(order)  # also for a wave that is given up: correlated noise is accounted by its place
+        events.update(dropped_sums=int(arrival.total is None), garbled_sums=int(arrival.is_garbled))
+        if arrival.total is None or arrival.is_garbled or (secure and len(discarded)):
+            self._note_cover(order, arrival, is_published=False)
+            self.ledger.gave_up_a_round = True
+            return
+        self._note_cover(order, arrival, is_published=True)
+        kept = [message for client, message in arrival.apart.items() if client not in discarded]
+        if not secure:
+            kept = list(map(plan.channel.admit, kept))
+        total, events["wrapped"] = plan.decode(add_up(plan, [arrival.total, *kept]))
+        contributors = np.setdiff1d(arrival.delivered, discarded, assume_unique=True)
+        self._step(order, total.add_(noise), contributors, kept, arrival.votes)
+
     def _order(self, number: int, clients: Ints, weights: Tensor, dispatches: Sequence[Dispatch]) -> Order:
-        assignments, rest = [], clients
+        terms, assignments = self.terms, self._assignments(number, clients, weights, dispatches)
+        sybils = _among(clients, [dispatch.sybils for dispatch in dispatches])
+        real = np.setdiff1d(clients, sybils, assume_unique=True)
+        colluders = terms.threat.colluding(real, terms.plan.work.clients)
+        if terms.secure:
+            apart = nobody()
+        elif terms.plan.last_cut or self.reads_each:
+            apart = real
+        else:
+            apart = _among(real, [(*dispatch.watch, *dispatch.discard) for dispatch in dispatches])
+        pooled = np.setdiff1d(real, np.append(apart, colluders), assume_unique=True)
+        return Order(self.ledger.rounds, assignments, apart, pooled, number, self.model.clip, sybils, colluders)
+
+    def _assignments(
+        self, number: int, clients: Ints, weights: Tensor, dispatches: Sequence[Dispatch]
+    ) -> tuple[Assignment, ...]:
+        """Who is sent crafted weights, who a part of the global model, and who all of it."""
+        assignments, rest, work = [], clients, self.terms.plan.work
         for crafted in (each for dispatch in dispatches for each in dispatch.crafted):
             assignments.append(Assignment(crafted.weights.detach(), np.intersect1d(rest, crafted.clients)))
             rest = np.setdiff1d(rest, crafted.clients)
-        work = self.terms.plan.work
         if work.sharing is not None and work.has_own_models:
             returning = self.ledger.turns[rest] > 1  # a first download is whole
             part = self.model.most_updated(work.sharing.download, self.key.child("ties", self.ledger.rounds, number))
             assignments.append(Assignment(weights[part], rest[returning], part))
             rest = rest[~returning]
-        assignments.append(Assignment(weights, rest))
-        sybils = _among(clients, [dispatch.sybils for dispatch in dispatches])
-        real = np.setdiff1d(clients, sybils, assume_unique=True)
-        colluders = self.terms.threat.colluding(real, work.clients)
-        wanted = [(*dispatch.watch, *dispatch.discard) for dispatch in dispatches]
-        needs_all = self.terms.plan.last_cut or self.reads_each
-        apart = nobody() if self.terms.secure else real if needs_all else _among(real, wanted)
-        pooled = np.setdiff1d(real, np.append(apart, colluders), assume_unique=True)
-        return Order(self.ledger.rounds, tuple(assignments), apart, pooled, number, self.model.clip, sybils, colluders)
-
-    def _view(
-        self, order: Order, weights: Tensor, watched: Ints, muted: Ints, arrival: Arrival
-    ) -> Iterator[SeenUpdate]:
-        """Each watched client's own message where the server can read it, and the sum that holds the others."""
-        if not len(watched):
-            return
-        plan, whole = self.terms.plan, [each for each in order.assignments if each.coordinates is None]
-        watched = watched[watched < self.terms.honest]  # no guarantee covers the others, so none is attacked alone
-        received = [
-            (np.array([each]), nobody(), arrival.apart[each]) for each in watched.tolist() if each in arrival.apart
-        ]
-        summed = np.setdiff1d(np.intersect1d(arrival.delivered, order.pooled), list(arrival.apart))
-        if arrival.total is not None and np.isin(watched, senders := np.setdiff1d(summed, muted)).any():
-            received.append((senders, np.intersect1d(summed, muted), arrival.total))
-        for clients, silent, message in received:
-            sent = next((each.weights for each in whole if np.isin(clients, each.clients).all()), weights)
-            mean = plan.decode(message)[0] / (float(plan.weights[clients].sum()) * plan.stretch(order.clip))
-            recipe = self.terms.recipe(clients.tolist(), silent.tolist())
-            recipe = replace(recipe, update_clip=order.clip or plan.update_clip)
-            yield SeenUpdate(order.round, tuple(clients.tolist()), sent, mean, recipe)
+        return *assignments, Assignment(weights, rest)
 
     def _note_cover(self, order: Order, arrival: Arrival, is_published: bool) -> None:
         """Tell the ledger how many shares of distributed noise hid each honest client."""
         threat, plan, ledger = self.terms.threat, self.terms.plan, self.ledger
-        if not isinstance(plan.channel, DiscreteChannel):
+        if not plan.discrete:
             return
         honest = self.terms.honest
         for crowd in arrival.crowds:
@@ -181,4 +168,5 @@ class Coordinator:
 
 
 def _among(cohort: Ints, wishes: Sequence[Sequence[int]]) -> Ints:
-    return np.intersect1d(cohort, np.array([client for wish in wishes for client in wish], np.int64))
+    wished = [client for wish in wishes for client in wish]
+    return np.intersect1d(cohort, np.array(wished, np.int64)) if wished else nobody()

@@ -23,6 +23,9 @@ class Assignment:
     clients: Ints
     coordinates: Tensor | None = None  # where `weights` go in each client's own model, if they are not all of it
 
+    def of(self, clients: Ints) -> "Assignment":
+        return replace(self, clients=clients)
+
 
 @dataclass(frozen=True, eq=False)
 class Order:
@@ -40,6 +43,10 @@ class Order:
     def clients(self) -> Ints:
         return np.sort(np.concatenate([nobody(), *(each.clients for each in self.assignments)]))
 
+    def assignments_of(self, clients: Ints) -> list[Assignment]:
+        parts = (each.of(each.clients[np.isin(each.clients, clients)]) for each in self.assignments)
+        return [part for part in parts if len(part.clients)]
+
     def size(self) -> int:
         """The bytes that its clients receive, each on its own."""
         return sum(
@@ -48,7 +55,7 @@ class Order:
 
     def for_node(self, node: int, nodes: int) -> "Order":
         """Node `i` hosts every client whose id is `i` modulo `nodes`."""
-        shard = [replace(each, clients=each.clients[each.clients % nodes == node]) for each in self.assignments]
+        shard = [each.of(each.clients[each.clients % nodes == node]) for each in self.assignments]
         attending = tuple(each for each in shard if len(each.clients))
         if (request := self.request) is not None:
             request = replace(request, mail={to: mail for to, mail in request.mail.items() if to % nodes == node})

@@ -14,11 +14,11 @@ from fedpriv.engine.work import Seat
 from fedpriv.federation.behavior import Client
 from fedpriv.federation.defense import Defense
 from fedpriv.federation.masking import mask
-from fedpriv.federation.messages import Assignment, Diagnostics, Order, Reply, nobody
+from fedpriv.federation.messages import Diagnostics, Order, Reply
+from fedpriv.federation.outbox import Outbox
 from fedpriv.federation.shift import Memory, Shift
 from fedpriv.federation.threat import Threat
 from fedpriv.federation.views import CPU
-from fedpriv.privacy.channel import add_up
 from fedpriv.privacy.plan import Plan
 from fedpriv.privacy.workload import Ints
 from fedpriv.rng import Key
@@ -70,79 +70,37 @@ class Node:
             mail = host.answer(replace(request, mail={client: request.mail[client] for client in present.tolist()}))
             return Reply(node, torch.empty(0), {}, Diagnostics(), mail=mail)
 
-        present = willing = self._staying(order.clients, Stage.UPDATE, order)
+        shift, invited = Shift(self, order, memory), order.clients
+        sending = willing = self._staying(invited, Stage.UPDATE, order)
+        if len(willing) < len(invited):
+            for part in order.assignments_of(np.setdiff1d(invited, willing)):
+                shift.miss(part)
         if request is None:
-            reply = self._train(node, order, present, memory, silent=nobody())
+            reply = self._send(node, shift, sending)
         else:
+            masks, sending = mask(self.plan, order, willing, host, self.bind_masks)
+            for part in order.assignments_of(np.setdiff1d(willing, sending)):
+                shift.withhold(part)
             # Masks add up like the messages, so the shard's sum of masked vectors is the one sum plus the other.
-            masks, present = mask(self.plan, order, willing, host, self.bind_masks)
-            reply = masks.cover(self._train(node, order, willing, memory, silent=np.setdiff1d(willing, present)))
-        reply.diagnostics.events["dropouts"] = len(order.clients) - len(willing)
-        leaving = len(present) - len(self._staying(present, Stage.UNMASKING, order))
-        return replace(reply, absent=np.setdiff1d(order.clients, present, assume_unique=True), leaving=leaving)
+            reply = masks.cover(self._send(node, shift, sending))
+        reply.diagnostics.events["dropouts"] = len(invited) - len(willing)
+        leaving = len(sending) - len(self._staying(sending, Stage.UNMASKING, order))
+        return replace(reply, absent=np.setdiff1d(invited, sending, assume_unique=True), leaving=leaving)
+
+    def _send(self, node: int, shift: Shift, clients: Ints) -> Reply:
+        plan, order, outbox = self.plan, shift.order, Outbox(shift)
+        real = np.setdiff1d(clients, order.sybils, assume_unique=True)
+        if len(colluders := np.intersect1d(real, order.colluders, assume_unique=True)):
+            outbox.apart[int(colluders[0])] = outbox.send(colluders)
+        total = outbox.send(np.setdiff1d(real, colluders, assume_unique=True))
+        if plan.ring_bits is None and plan.last_cut is None and node == 0:
+            # Nobody sees these clients apart, so one draw serves for the noise of all, on any node.
+            key = plan.noise_key(self.key.child("pooled noise", order.round, order.wave))
+            total.add_(plan.channel.client_noise(self._staying(order.pooled, Stage.UPDATE, order), key))
+        return Reply(node, total, outbox.apart, shift.diagnostics, outbox.votes)
 
     def _staying(self, clients: Ints, stage: Stage, order: Order) -> Ints:
         if not self.threat.dropouts:
             return clients
         staying = self.threat.staying(clients, stage, (self.dropout_key or self.key).child("dropouts", order.round))
         return np.union1d(staying, np.intersect1d(clients, order.sybils))
-
-    def _train(self, node: int, order: Order, present: Ints, memory: Memory, silent: Ints) -> Reply:
-        """The `silent` have no masks to send under. They still train, so that they remember what they would have."""
-        shift, apart = Shift(self, order, memory), dict[int, Tensor]()
-
-        def among(clients: Ints) -> Iterator[Assignment]:
-            parts = (replace(each, clients=each.clients[np.isin(each.clients, clients)]) for each in order.assignments)
-            return (part for part in parts if len(part.clients))
-
-        def summed(clients: Ints) -> Iterator[Tensor]:
-            for client, message in (each for part in among(clients) for each in self._messages(shift, part)):
-                if client is not None and client in order.apart:
-                    apart[client] = message
-                else:
-                    yield message
-
-        if len(present) < len(order.clients):
-            for part in among(np.setdiff1d(order.clients, present)):
-                shift.miss(part)
-        for part in among(silent):
-            shift.messages(part)
-        shift.votes = 0.0  # theirs do not arrive either
-        sending = np.setdiff1d(present, np.append(order.sybils, silent), assume_unique=True)
-        if len(colluders := np.intersect1d(sending, order.colluders, assume_unique=True)):
-            apart[int(colluders[0])] = add_up(self.plan, summed(colluders))
-        total = add_up(self.plan, summed(np.setdiff1d(sending, colluders, assume_unique=True)))
-        if self.plan.ring_bits is None and self.plan.last_cut is None and node == 0:
-            # Nobody sees these clients apart, so one draw serves for the noise of all, on any node.
-            key = self.plan.noise_key(self.key.child("pooled noise", order.round, order.wave))
-            total.add_(self.plan.channel.client_noise(self._staying(order.pooled, Stage.UPDATE, order), key))
-        return Reply(node, total, apart, shift.diagnostics, shift.votes)
-
-    def _messages(self, shift: Shift, assignment: Assignment) -> Iterator[tuple[int | None, Tensor]]:
-        """Each client's finished message, or under None a sum of several."""
-        plan, order, clients = self.plan, shift.order, assignment.clients
-        if plan.fixed_point is not None:
-            for client, message in shift.each_message(assignment):
-                encoded, saturated = plan.fixed_point.encode(self._finish(message, order, client))
-                shift.diagnostics.events["saturated"] += saturated
-                yield client, encoded
-            return
-        # A selection that follows the noise needs each client's own draw.
-        is_alone = np.isin(clients, order.apart) | (plan.last_cut is not None)
-        if not is_alone.all():
-            total = shift.messages(replace(assignment, clients=clients[~is_alone]))
-            if plan.ring_bits is not None:  # its own share from each, so that any way of summing gives these integers
-                for client in np.intersect1d(clients, np.append(order.pooled, order.colluders)).tolist():
-                    self._finish(total, order, client)
-            yield None, total
-        if is_alone.any():
-            for client, message in shift.each_encoded(replace(assignment, clients=clients[is_alone])):
-                yield client, self._finish(message, order, client)
-
-    def _finish(self, message: Tensor, order: Order, client: int) -> Tensor:
-        """Add this client's noise in place, and make its selection."""
-        plan, alone = self.plan, np.array([client])
-        key = plan.noise_key(self.key.child("noise", order.round, client))
-        if not (self.threat.withholders and len(self.threat.withholding(alone, plan.work.clients))):
-            message.add_(plan.channel.client_noise(alone, key))
-        return message if plan.last_cut is None else plan.last_cut.apply(message, key.child("selection"))

@@ -54,15 +54,19 @@ class Plan:
     @cached_property
     def _mechanism(self) -> str:
         claim = self.claim and (self.claim.placement, self.claim.unit, self.claim.noise_multiplier, self.claim.clip)
-        shares = (self.channel,) if isinstance(self.channel, DiscreteChannel) else ()
+        shares = (self.discrete,) if self.discrete else ()
         return repr((claim, self.work.clients, self.work.cohort, self.toeplitz, self.salt, *shares))
+
+    @property
+    def discrete(self) -> DiscreteChannel | None:
+        """The channel, if it is that of distributed DP."""
+        return self.channel if isinstance(self.channel, DiscreteChannel) else None
 
     @property
     def ring_bits(self) -> int | None:
         """The width of a message's integers. None if it is real-valued."""
-        if isinstance(self.channel, DiscreteChannel):
-            return self.channel.bits
-        return None if self.fixed_point is None else self.fixed_point.bits
+        ring = self.discrete or self.fixed_point
+        return ring.bits if ring else None
 
     def for_secure_sums(self) -> "Plan":
         """The plan whose messages are integers."""
@@ -134,7 +138,7 @@ class Plan:
         """
         work, noisy = self.work, clients if sources is None else sources
         in_steps = (self.weights[noisy] * self.rule.lr * self.rule.noise / work.batches[noisy]) ** 2 * work.steps[noisy]
-        rounding = self.channel.rounding_variance(withholders) if isinstance(self.channel, DiscreteChannel) else 0.0
+        rounding = self.discrete.rounding_variance(withholders) if self.discrete else 0.0
         variance = self.channel.client_variance(noisy) + in_steps.sum() + rounding
         return math.sqrt(variance) / float(self.weights[clients].sum())
 
@@ -142,7 +146,7 @@ class Plan:
         """The one that holds. Infinite where there is no guarantee."""
         if self.claim is None or self._is_void(ledger):
             return math.inf
-        if not isinstance(self.channel, DiscreteChannel) or not is_thinned(self.channel, ledger):
+        if not (self.discrete and is_thinned(self.discrete, ledger)):
             return self.claim.epsilon(self.sampler.exposures(ledger))
         epsilon = self.guarantee(ledger).epsilon
         return math.inf if epsilon is None else epsilon
@@ -156,9 +160,7 @@ class Plan:
         if self._is_void(ledger):
             void = replace(self.claim, clients=GaussianEvent(0), public=GaussianEvent(0))
             return replace(void.guarantee(exposures), nominal_epsilon=nominal.epsilon)
-        if isinstance(self.channel, DiscreteChannel):
-            return what_holds(nominal, self.claim, self.channel, ledger)
-        return nominal
+        return what_holds(nominal, self.claim, self.discrete, ledger) if self.discrete else nominal
 
     def _is_void(self, ledger: Ledger) -> bool:
         """A trusted server voids the claim by passing on what it knows: who attended, or updates before their noise."""
