@@ -9,7 +9,7 @@ from functools import cache
 from typing import ClassVar
 
 import numpy as np
-from scipy.optimize import minimize
+import scipy
 from scipy.special import expit, logit, softmax
 from torch import Tensor
 
@@ -45,7 +45,7 @@ class Toeplitz:
 
         forgotten = np.geomspace(0.5, 0.5 / max(2, separation), BUFFERS)
         start = np.concatenate([np.log(0.5 * np.sqrt(forgotten)), logit(1 - forgotten)])
-        return made(minimize(loss, start, method="L-BFGS-B", bounds=[(-20, 20)] * len(start)).x)
+        return made(scipy.optimize.minimize(loss, start, method="L-BFGS-B", bounds=[(-20, 20)] * len(start)).x)
 
     def column(self) -> Floats:
         return _series(np.array(self.gains), np.array(self.decays), self.rounds)

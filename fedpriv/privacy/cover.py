@@ -7,7 +7,6 @@ import math
 from dataclasses import astuple, replace
 
 import numpy as np
-from dp_accounting.rdp import compute_epsilon
 
 from fedpriv.privacy.accounting import Claim
 from fedpriv.privacy.discrete import DiscreteChannel
@@ -52,6 +51,8 @@ def _at_least(nominal: float, spent: float) -> float:
 
 
 def _worst(claim: Claim, channel: DiscreteChannel, cover: Cover, known: int, swap: bool) -> float:
+    from dp_accounting.rdp import compute_epsilon  # slow to import
+
     if not cover:
         return 0.0
     events = [channel.event(max(shares - known, 1)) for shares in cover]  # nobody knows the client's own

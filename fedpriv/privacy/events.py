@@ -1,18 +1,21 @@
-"""What a noisy release costs when it is repeated."""
+"""What a noisy release costs when it is repeated.
+
+dp_accounting is imported where it is used: it brings most of SciPy, and a run without privacy needs neither.
+"""
 
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
-from dp_accounting import GaussianDpEvent, NeighboringRelation, PoissonSampledDpEvent, get_epsilon_gaussian
-from dp_accounting.pld.privacy_loss_distribution import PrivacyLossDistribution, from_gaussian_mechanism
-from dp_accounting.rdp import RdpAccountant, compute_epsilon
 from scipy.special import gammaln, logsumexp
 
 from fedpriv.privacy.workload import Floats, Ints
+
+if TYPE_CHECKING:
+    from dp_accounting.pld.privacy_loss_distribution import PrivacyLossDistribution
 
 
 class Spend(NamedTuple):
@@ -44,6 +47,8 @@ class GaussianEvent:
     multiplier: float
 
     def epsilon(self, spend: Spend, delta: float, replace: bool) -> float:
+        from dp_accounting import get_epsilon_gaussian
+
         if self.multiplier < 1e-6:
             return math.inf
         if spend.rate < 1 and self.multiplier > 0.01:  # below that, sampling saves nothing worth its cost
@@ -53,6 +58,9 @@ class GaussianEvent:
 
 @lru_cache(maxsize=4096)
 def _sampled_gaussian_epsilon(multiplier: float, spend: Spend, delta: float, replace: bool) -> float:
+    from dp_accounting import GaussianDpEvent, PoissonSampledDpEvent
+    from dp_accounting.rdp import RdpAccountant
+
     unsampled = GaussianEvent(multiplier).epsilon(Spend(1.0, spend.steps), delta, replace)
     rounding = 1e-16 * spend.steps  # what the Fourier transforms may lose of delta
     if rounding < delta / 2:
@@ -66,8 +74,11 @@ def _sampled_gaussian_epsilon(multiplier: float, spend: Spend, delta: float, rep
 
 
 @lru_cache(maxsize=32)
-def _one_step(multiplier: float, rate: float, replace: bool) -> PrivacyLossDistribution:
+def _one_step(multiplier: float, rate: float, replace: bool) -> "PrivacyLossDistribution":
     """Rounded against us, so any grid is sound. This one follows the typical loss, which keeps it tight and small."""
+    from dp_accounting import NeighboringRelation
+    from dp_accounting.pld.privacy_loss_distribution import from_gaussian_mechanism
+
     typical, largest = rate / multiplier, math.log1p(rate * math.expm1(min(10 / multiplier, 700))) + multiplier**-2
     return from_gaussian_mechanism(
         multiplier,
@@ -97,6 +108,8 @@ class DiscreteEvent(ABC):
         return self.variance >= 1e-12
 
     def epsilon(self, spend: Spend, delta: float, replace: bool) -> float:
+        from dp_accounting.rdp import compute_epsilon
+
         if not self.is_proven:
             return math.inf
         return float(compute_epsilon(ORDERS, spend.steps * self.curve(spend.rate, replace), delta)[0])

@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass, replace
 
-from dp_accounting import get_epsilon_gaussian
 from scipy.special import ndtri_exp
 
 from fedpriv.engine.solver import COVER, TOLERANCE, radius
@@ -28,6 +27,8 @@ class ObjectiveEvent:
     curvature: float
 
     def epsilon(self, spend: Spend, delta: float, replace: bool) -> float:
+        from dp_accounting import get_epsilon_gaussian  # slow to import
+
         if self.multiplier < 1e-6 or delta == 0:
             return math.inf
         records = 2 if replace else 1

@@ -3,8 +3,8 @@
 import math
 from functools import cache
 
+import scipy
 import torch
-from scipy.linalg import hadamard
 from torch import Tensor
 
 from fedpriv.rng import Key
@@ -42,7 +42,7 @@ def _walsh_hadamard(rows: Tensor) -> Tensor:
 
 @cache
 def _orthonormal(size: int) -> Tensor:
-    return torch.from_numpy(hadamard(size) / math.sqrt(size)).float()
+    return torch.from_numpy(scipy.linalg.hadamard(size) / math.sqrt(size)).float()
 
 
 @cache

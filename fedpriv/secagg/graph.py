@@ -6,11 +6,10 @@ from functools import cache, cached_property
 from typing import Annotated
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike, NDArray
 from pydantic import Field
 from scipy.sparse import csr_array
-from scipy.sparse.csgraph import connected_components
-from scipy.stats import hypergeom
 
 BREACH_CHANCE = 2.0**-40  # that a coalition within the tolerance learns more than the sum, in one aggregation
 FAILURE_CHANCE = 2.0**-30  # that dropouts within the tolerance lose the sum
@@ -50,9 +49,9 @@ def degree_and_threshold(clients: int, tolerance: Tolerance) -> tuple[int, int]:
         cut = (max(tolerance.colluders, _LEAST_COLLUDERS) + tolerance.dropouts) ** (degree // 2)
         if clients * cut >= BREACH_CHANCE:
             continue
-        too_few = hypergeom.cdf(np.arange(degree), others, min(quorum, others), degree)
+        too_few = scipy.stats.hypergeom.cdf(np.arange(degree), others, min(quorum, others), degree)
         threshold = int((clients * too_few < FAILURE_CHANCE).sum())
-        if clients * (hypergeom.sf(threshold - 1, others, colluders, degree) + cut) < BREACH_CHANCE:
+        if clients * (scipy.stats.hypergeom.sf(threshold - 1, others, colluders, degree) + cut) < BREACH_CHANCE:
             return degree, threshold
     return others, quorum  # everyone holds a share, so nothing is left to chance
 
@@ -86,7 +85,7 @@ class Graph:
         masked = honest & (colluding[self._places].sum(1) < self.threshold)
         rows, columns = np.nonzero(masked[:, None] & masked[self._places])
         edges = csr_array((np.ones(len(rows)), (rows, self._places[rows, columns])), shape=(len(self.circle),) * 2)
-        labels = connected_components(edges, directed=False)[1]
+        labels = scipy.sparse.csgraph.connected_components(edges, directed=False)[1]
         return [np.sort(self.circle[honest & (labels == label)]) for label in np.unique(labels[honest])]
 
     @cached_property
