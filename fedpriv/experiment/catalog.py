@@ -4,6 +4,8 @@ from difflib import get_close_matches
 from functools import cache
 from pathlib import Path
 
+import yaml
+
 from fedpriv.errors import UserError
 
 _PACKAGE = Path(__file__).resolve().parent.parent
@@ -13,6 +15,18 @@ GROUPS = (
     *("data", "features", "partition", "model", "algorithm", "privacy"),
     *("server", "client", "observer", "defense", "audit"),
 )
+_AGGREGATORS = {  # Flower's strategies, which `Aggregator` finds by their class names
+    "fedavg": "Flower's own weighted mean.",
+    "fedavgm": "The mean, with momentum on the server.",
+    "fedadam": "The mean, with Adam on the server.",
+    "fedyogi": "The mean, with Yogi on the server.",
+    "fedadagrad": "The mean, with Adagrad on the server.",
+    "fedmedian": "Each coordinate's median. It and those below read single updates: no central DP or secure sum.",
+    "fedtrimmedavg": "Each coordinate's mean without its extremes.",
+    "krum": "The update nearest to its neighbors.",
+    "multikrum": "The mean of several that Krum picks.",
+    "bulyan": "Krum's picks, then a trimmed mean.",
+}
 
 
 @cache
@@ -32,6 +46,16 @@ def find(group: str, name: str) -> Path:
 def description(path: Path) -> str:
     """A file's first line is a comment that says what it is."""
     return path.read_text("utf-8").partition("\n")[0].lstrip("# ")
+
+
+def descriptions(key: str) -> dict[str, str]:
+    """What each named choice of a key is."""
+    return _AGGREGATORS if key == "aggregator" else {name: description(path) for name, path in files(key).items()}
+
+
+def about(path: Path) -> dict[str, str]:
+    """What a shipped scenario says of itself: its `title` and `question`, the data that it `needs`, what it `takes`."""
+    return dict(yaml.safe_load(path.read_bytes())["about"])
 
 
 def suggest(wrong: str, known: list[str]) -> str:
