@@ -1,36 +1,28 @@
-"""Putting a run together: its games, its parties, and the two sides of its round."""
+"""Putting a run together: its parties, and the two sides of its round."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
-import torch
-
-from fedpriv.behaviors import HonestClient
-from fedpriv.behaviors.ensemble import Group, Groups, Guarded, GuardedDefense, Scheduled
-from fedpriv.behaviors.singling import single_out
+from fedpriv.behaviors.ensemble import GuardedDefense
 from fedpriv.behaviors.watcher import Watcher
-from fedpriv.engine.seeding import seeded
-from fedpriv.errors import UserError
 from fedpriv.experiment import aggregating, cast, guest, refusals, runtime
 from fedpriv.experiment.cast import Member
 from fedpriv.experiment.exams import check_exam
 from fedpriv.experiment.expect import check_expectations
 from fedpriv.experiment.games.base import Game, Stage
-from fedpriv.experiment.games.scripts import scored_as
 from fedpriv.experiment.remarks import remarks_on
+from fedpriv.experiment.troupe import Troupe
 from fedpriv.experiment.world import World
-from fedpriv.federation.behavior import Briefing, Client, ClientBriefing, Server
+from fedpriv.federation.behavior import Briefing, Server
 from fedpriv.federation.coordinator import Coordinator
 from fedpriv.federation.defense import Defense
-from fedpriv.federation.messages import nobody
 from fedpriv.federation.model import GlobalModel
 from fedpriv.federation.node import Node
-from fedpriv.federation.views import Prior
-from fedpriv.foreign import blaming, is_own
+from fedpriv.federation.terms import Terms
+from fedpriv.foreign import is_own
 from fedpriv.privacy.plan import Plan
-from fedpriv.privacy.workload import Ints, Ledger
+from fedpriv.privacy.workload import Ledger
 
 __all__ = ["Setup", "World", "set_up"]
 
@@ -61,7 +53,8 @@ class Setup:
 
 
 def set_up(world: World) -> Setup:
-    config, key, dataset, defense = world.config, world.key, world.dataset, world.config.defense
+    """Whatever makes the run impossible is refused here, before round 1."""
+    config, dataset = world.config, world.dataset
     engine = world.engine  # first, so that a model that cannot train is refused before any calibration
     terms = world.terms(world.holdings.sizes)
     plan, work = terms.plan, terms.plan.work
@@ -71,92 +64,36 @@ def set_up(world: World) -> Setup:
     members = cast.seated(cast.members_of(config), work.clients, work.rounds, world.shared_key.child("parties"))
     check_expectations(config, dataset.space, [name for member in members for name in member.attacks])
 
-    stage = Stage(
-        config, plan, world.model, dataset.space, dataset.train, world.holdings, lambda: dataset.auxiliary, nobody()
-    )
-    stage = replace(stage, settled=guest.is_hosting(config))  # an app loads its own records
-    games: dict[Member, Game] = {}
-    for member in members:
-        games[member] = world.pose(member, stage)
-        stage = games[member].stage
-
-    sampling_key = plan.noise_key(key) if plan.sampler.is_secret else world.shared_key
-    cohorts = partial(plan.sampler.cohorts, sampling_key.child("cohorts"))
-
-    def brief(member: Member) -> Briefing:
-        attending = partial(_within, member.rounds, cohorts) if member.is_named else cohorts
-        prior, own = _prior(world, stage, member), world.own_key(member.key)
-        return Briefing(
-            prior, own, work.clients, work.rounds, attending, terms.recipe, terms.secure, terms.crowd, terms.honest
-        )
-
-    def start(member: Member) -> Any:
-        player, own = games[member].player, world.own_key(member.key)
-        with member.naming(), blaming(member.role, member.choice, UserError), seeded(own.child("start")):
-            if member.role == "client":
-                prior = _prior(world, stage, member)
-                return player.start(
-                    ClientBriefing(prior, own, work.clients, work.cohort, work.rounds, terms.recipe, member.clients)
-                )
-            return player.start(brief(member)) if member.role == "server" else player
-
-    running = {member: start(member) for member in members}
+    troupe = Troupe.of(world, terms, members)
+    stage, running, briefing = troupe.stage, troupe.running, troupe.briefing(members[0])
     refusals.check_running(config, running)
-    briefing = brief(members[0])
     recorder = config.record.start(briefing)
     node = Node(
-        stage.train,
-        stage.holdings,
-        plan,
-        engine,
-        _clients(running),
-        guarded(defense, plan),
-        key.child("clients"),
-        config.threat,
-        config.bind_masks,
+        records=stage.train,
+        holdings=stage.holdings,
+        plan=plan,
+        engine=engine,
+        behavior=troupe.clients(),
+        defense=guarded(config.defense, plan),
+        key=world.key.child("clients"),
+        threat=config.threat,
+        bind_masks=config.bind_masks,
         device=world.device,
     )
     runtime.check(config, node)
     guest.attend(config, node, (*running.values(), recorder))
-    model = GlobalModel.start(world.layout, world.layout.read(world.model), config.algorithm, plan)
-    if aggregation := aggregating.aggregation_for(config, world.layout):
-        aggregating.try_out(aggregation, world.layout, work.cohort)
-    behaviors = *_servers(running, stage, world), recorder
-    coordinator = Coordinator(terms, model, Ledger.empty(work.clients), behaviors, key.child("server"), aggregation)
-    scored = tuple(scored_as(member, running[member], games[member]) for member in members)
-    return Setup(world, stage, scored, briefing, node, coordinator, running[members[0]], recorder, running)
+    coordinator = coordinator_for(world, terms, (*troupe.servers(), recorder))
+    return Setup(world, stage, troupe.scored(), briefing, node, coordinator, running[members[0]], recorder, running)
+
+
+def coordinator_for(world: World, terms: Terms, behaviors: Sequence[Server] = ()) -> Coordinator:
+    """The server's side, before round 1."""
+    config, layout, work = world.config, world.layout, terms.plan.work
+    model = GlobalModel.start(layout, layout.read(world.model), config.algorithm, terms.plan)
+    if aggregation := aggregating.aggregation_for(config, layout):
+        aggregating.try_out(aggregation, layout, work.cohort)
+    return Coordinator(terms, model, Ledger.empty(work.clients), behaviors, world.key.child("server"), aggregation)
 
 
 def guarded(defense: Defense | None, plan: Plan) -> Defense | None:
     return defense if defense is None or not is_own(defense) else GuardedDefense(defense, plan.claim is not None)
-
-
-def _servers(running: dict[Member, Any], stage: Stage, world: World) -> Sequence[Server]:
-    members = [member for member in running if member.role == "server"]
-    servers, crafters = [], dict[int, tuple[int, str]]()
-    for member in [member for member in members if member.is_active] or members[:1]:
-        server = running[member]
-        if is_own(member.choice):
-            key = world.own_key(member.key).child("globals")
-            server = Guarded(member.key, member.choice, server, key, stage.plan.work.clients)
-        server = single_out(member.choice, server, stage.config.threat, _prior(world, stage, member))
-        servers.append(Scheduled(member.key, server, member.rounds, crafters) if stage.config.parties else server)
-    return servers
-
-
-def _clients(running: dict[Member, Any]) -> Client:
-    members = [member for member in running if member.role == "client" and member.is_active]
-    groups = [Group(member.key, running[member], member.clients, member.rounds) for member in members]
-    return Groups(groups) if groups else HonestClient()
-
-
-def _within(rounds: range, cohorts: Callable[[], Iterator[Ints]]) -> Iterator[Ints]:
-    """To a server that plans its attack, nobody attends outside its own rounds."""
-    return (cohort if round in rounds else nobody() for round, cohort in enumerate(cohorts(), 1))
-
-
-def _prior(world: World, stage: Stage, member: Member) -> Prior:
-    """An honest party needs no auxiliary records, and a data set may have none."""
-    if member.is_active:
-        return replace(stage.prior(), device=world.device)
-    return Prior(stage.model, stage.space, stage.space.blank(0), torch.empty(0, dtype=torch.int64))

@@ -9,6 +9,7 @@ import torch
 from federations import CELLS, Blobs, Spy, play, prepared, trained
 
 from fedpriv import UserError
+from fedpriv.federation import coordinator, node
 from fedpriv.flower import client_app, run_in_process, server_app
 from fedpriv.flower.mail import take_host
 from fedpriv.privacy.fixed_point import FixedPoint
@@ -173,6 +174,17 @@ def test_votes_on_an_adaptive_clip_travel_only_under_the_masks():
 
     assert any(votes("ideal"))
     assert not any(votes("protocol"))
+
+
+def test_a_client_that_cannot_mask_sends_neither_its_update_nor_its_vote(monkeypatch):
+    mask = node.mask
+    monkeypatch.setattr(node, "mask", lambda plan, order, present, *rest: mask(plan, order, present[1:], *rest))
+    arrivals, collect = [], coordinator.collect
+    monkeypatch.setattr(coordinator, "collect", lambda *given: arrivals.append(collect(*given)) or arrivals[-1])
+    privacy = cell("central", "user") | {"clip_quantile": 0.5, "clip": 1000}
+    play(prepared(privacy=privacy, secure_aggregation="protocol", tolerance={"dropouts": 0.3}, rounds=1))
+    assert arrivals[0].delivered.tolist() == list(range(1, 12))
+    assert arrivals[0].votes == 11 / 2
 
 
 def test_the_server_gets_only_masked_sums_and_no_secret_outlives_the_round():
