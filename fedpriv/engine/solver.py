@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import scipy
 import torch
 from numpy.typing import NDArray
-from scipy.optimize import minimize
 from torch import Tensor
 from torch.nn import functional
 
@@ -128,5 +128,5 @@ class _Problem:
 
         origin = np.zeros(math.prod(shape))
         options = {"gtol": tolerance / math.sqrt(len(origin)), "ftol": 0, "maxcor": 5, "maxiter": 1000}
-        found = minimize(objective, origin, jac=True, method="L-BFGS-B", options=options).x
+        found = scipy.optimize.minimize(objective, origin, jac=True, method="L-BFGS-B", options=options).x
         return self.inputs.new_tensor(found).view(shape).nan_to_num(0, 0, 0)
