@@ -86,4 +86,6 @@ class Ledger:
 
     def note_cover(self, cover: Cover, clients: Ints, shares: int) -> None:
         if len(clients):
-            cover.setdefault(shares, np.zeros_like(self.turns))[clients] += 1
+            if shares not in cover:
+                cover[shares] = np.zeros_like(self.turns)
+            cover[shares][clients] += 1
