@@ -8,6 +8,7 @@ from .mnist import FashionMnist, Mnist, Mnist5k
 from .npz import Npz
 from .partitions import Dirichlet, Holdings, Iid, Natural, PartitionChoice, RareClass, Shards
 from .records import DataChoice, Dataset, Records
+from .sites import Sites
 from .tables.choices import Csv
 from .tables.frame import Frame
 from .text import Text
@@ -37,6 +38,7 @@ __all__ = [
     "RareClass",
     "Records",
     "Shards",
+    "Sites",
     "Text",
     "TorchData",
 ]

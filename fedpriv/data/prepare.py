@@ -28,11 +28,12 @@ class Stored:
     y: NDArray[Any]
     user: NDArray[Any] | None = None
     group: NDArray[Any] | None = None
+    site: NDArray[Any] | None = None
     identity: Hashes | None = None  # decides a private record's side of a split; a published set needs none
 
     def take(self, rows: Rows) -> "Stored":
-        rest = (None if values is None else values[rows] for values in (self.user, self.group, self.identity))
-        return Stored(self.x[rows], self.y[rows], *rest)
+        columns = self.user, self.group, self.site, self.identity
+        return Stored(self.x[rows], self.y[rows], *(None if values is None else values[rows] for values in columns))
 
 
 def prepare(space: Space, train: Stored, test: Stored | None, validation: float, notes: Sequence[str] = ()) -> Dataset:
@@ -95,7 +96,7 @@ def _summary(space: Space, train: Records, test: Records, purpose: str) -> str:
 def _encode(records: Stored, space: Space) -> Records:
     y = torch.from_numpy(records.y)
     if not space.is_image or records.x.dtype != np.uint8:
-        return Records(torch.from_numpy(records.x), y, records.user, records.group)
+        return Records(torch.from_numpy(records.x), y, records.user, records.group, records.site)
     # In pieces that fit the cache, so that the result is the only large array. NumPy's memory is the faster to
     # touch for the first time, as it asks for huge pages.
     x = torch.from_numpy(np.empty((len(y), *space.shape), np.float32))
@@ -103,4 +104,4 @@ def _encode(records: Stored, space: Space) -> Records:
     for start in range(0, len(y), step):
         pixels = torch.from_numpy(records.x[start : start + step].astype(np.float32))
         x[start : start + step] = space.encode(pixels.permute(0, 3, 1, 2) / 255)
-    return Records(x, y, records.user, records.group)
+    return Records(x, y, records.user, records.group, records.site)

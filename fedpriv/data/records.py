@@ -22,14 +22,15 @@ class Records:
     y: Tensor  # int64 classes, from 0; float32 numbers in regression
     user: NDArray[Any] | None = None  # who each record came from, where the data says
     group: NDArray[Any] | None = None  # such as an age band, by which accuracy is broken down
+    site: NDArray[Any] | None = None  # the institution that holds each record, where the data says
 
     def __len__(self) -> int:
         return len(self.y)
 
     def take(self, rows: NDArray[np.int64]) -> "Records":
         index = torch.from_numpy(rows)
-        user, group = (None if values is None else values[rows] for values in (self.user, self.group))
-        return Records(self.x[index], self.y[index], user, group)
+        rest = (None if values is None else values[rows] for values in (self.user, self.group, self.site))
+        return Records(self.x[index], self.y[index], *rest)
 
 
 @dataclass(frozen=True, eq=False)

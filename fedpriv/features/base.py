@@ -64,7 +64,7 @@ def extract(dataset: Dataset, name: str, recipe: str, build: Callable[[], Transf
 
     def extracted(part: Records, own: list[bytes]) -> Extracted:
         origin = hashlib.sha256(identity.digest() + b"".join(own)).digest()
-        return Extracted(cache.read(own), part.y, part.user, part.group, origin)
+        return Extracted(cache.read(own), part.y, part.user, part.group, part.site, origin)
 
     train, test = map(extracted, parts, keys)
     width = train.x.shape[1]

@@ -39,6 +39,7 @@ class Tabular(OwnData, Conventions):
     label: ColumnName | None = None  # needed; without it the message lists the columns
     user: ColumnName | None = None
     group: ColumnName | None = None  # by which accuracy is broken down; it stays a feature unless dropped
+    site: ColumnName | None = None  # who holds the row, for partition=sites; also the group, if none is given
     drop: ColumnName | tuple[ColumnName, ...] = ()
     task: Literal["auto", "classification", "regression"] = "auto"
     columns: dict[ColumnName, Declaration] = field(default_factory=dict, hash=False)  # declared public

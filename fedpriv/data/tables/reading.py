@@ -15,7 +15,7 @@ from fedpriv.data.tables.choices import Declaration, Tabular
 from fedpriv.data.tables.doubts import doubts
 from fedpriv.data.tables.features import ABSENT, encode, features_of, holds_numbers, scale_within, spelled
 from fedpriv.data.tables.layout import Grid
-from fedpriv.data.tables.roles import are_classes, groups_of, labeled_rows, users_of
+from fedpriv.data.tables.roles import are_classes, groups_of, labeled_rows, sites_of, users_of
 from fedpriv.data.tables.spelling import fold
 from fedpriv.data.tables.table import UNNAMED, Table, choices_of, find, names_of
 from fedpriv.errors import UserError
@@ -27,6 +27,7 @@ class _Roles:
     label: str
     user: str | None
     group: str | None
+    site: str | None
     inputs: list[str]
     declared: dict[str, Declaration]
 
@@ -53,15 +54,14 @@ def dataset_of(keys: Tabular, grids: Sequence[Grid]) -> Dataset:
         raise UserError(f"{where} has no column left to learn from. {' '.join(notes)}")
     x, columns = encode(where, features)
     y = _labels(keys, table, roles, public, notes)
-    group = None if roles.group is None else groups_of(table, roles.group, public)
+    site = None if roles.site is None else sites_of(table, roles.site, public)
+    group = site if roles.group is None else groups_of(table, roles.group, public)
     notes[len(grids) : len(grids)] = _kinds(roles.label, columns)
     notes += doubts(features, y if y.dtype.kind == "f" else np.unique(y, return_inverse=True)[1], train.x, public)
 
     space = Space(x.shape[1:], 0, columns=columns)
-    train, test = (
-        replace(part, x=x[part.x], y=y[part.x], group=None if group is None else group[part.x])
-        for part in (train, test)
-    )
+    encoded = Stored(x, y, rows.user, group, site)
+    train, test = (replace(encoded.take(part.x), identity=part.identity) for part in (train, test))
     if y.dtype.kind != "f":
         return keys.classified(f"{where}: column {roles.label}", space, train, test, notes)
     bounds = roles.declared.get(roles.label)
@@ -78,19 +78,25 @@ def _roles(keys: Tabular, grid: Grid) -> _Roles:
     label = find("data.label", keys.label, filled if from_end else names, grid)
     user = None if keys.user is None else find("data.user", keys.user, names, grid)
     group = None if keys.group is None else find("data.group", keys.group, names, grid)
+    site = None if keys.site is None else find("data.site", keys.site, names, grid)
     dropped = {find("data.drop", each, names, grid) for each in keys.dropped}
     declared = {find("data.columns", name, names, grid): each for name, each in keys.columns.items()}
-    if label == user or label in dropped:
-        raise UserError(f"data.label: column {label} is also in data.{'user' if label == user else 'drop'}.")
+    for key, others in {"user": {user}, "site": {site}, "drop": dropped}.items():
+        if label in others:
+            raise UserError(f"data.label: column {label} is also in data.{key}.")
+    if site is not None and site == user:
+        raise UserError(f"data.user: column {user} is the site. Name the column of people, or leave data.user out.")
     if isinstance(declared.get(label), tuple):
         raise UserError(f"data.columns: {label} is the label. List its classes in data.classes.")
-    inputs = [name for name in names if name not in {label, user, *dropped} and (name in filled or name in declared)]
-    return _Roles(label, user, group, inputs, declared)
+    apart = {label, user, site, *dropped}
+    inputs = [name for name in names if name not in apart and (name in filled or name in declared)]
+    return _Roles(label, user, group, site, inputs, declared)
 
 
 def _joined(keys: Tabular, grids: Sequence[Grid], roles: _Roles) -> tuple[Table, Hashes]:
     """The columns in use, and a hash of each row. Dropped columns count in it, so `drop` moves no row."""
-    used = [name for name in dict.fromkeys([*roles.inputs, roles.label, roles.user, roles.group]) if name]
+    named = [*roles.inputs, roles.label, roles.user, roles.group, roles.site]
+    used = [name for name in dict.fromkeys(named) if name]
     parsed = {*roles.inputs, roles.label}
     columns: dict[str, Cells] = {}
     hashes = []

@@ -1,4 +1,4 @@
-"""The columns that are more than features: the label, the user and the group."""
+"""The columns that are more than features: the label, the user, the site and the group."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -40,6 +40,17 @@ def users_of(table: Table, name: str) -> NDArray[Any]:
         )
     texts = np.array([text.removesuffix(".0") for text in cells.texts.to_pylist()])
     return as_numbers_if_so(texts[cells.codes])
+
+
+def sites_of(table: Table, name: str, public: Rows) -> NDArray[np.str_]:
+    """Spellings that differ only in case or spaces are one site."""
+    cells = table.columns[name]
+    if (lacks := cells.absent[cells.codes]).any():
+        raise UserError(
+            f"{table.place(int(lacks.argmax()))}: column {name} names no site ({lacks.sum():,} such row(s)). "
+            "Fill it in, remove those rows, or change data.missing."
+        )
+    return spelled(cells, public, (), []).astype(str)[cells.codes]
 
 
 def groups_of(table: Table, name: str, public: Rows) -> NDArray[np.str_]:

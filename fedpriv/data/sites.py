@@ -1,0 +1,34 @@
+"""A partition for a few institutions that each hold the records of many people."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedpriv.data.partitions import Holdings, Iid, Natural
+from fedpriv.data.records import Records
+from fedpriv.rng import Key
+
+_UNNAMED_SITES = 5
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sites:
+    """A client for each site that the data names. If it names none, a few clients get random shares.
+
+    A site is a client and a person is not, so only instance-level DP suits, and that covers one record. Where the data
+    names its users, each therefore gives one record, drawn at random, unless `all_records` is set.
+    """
+
+    all_records: bool = False
+
+    def split(self, train: Records, clients: int | None, key: Key) -> Holdings:
+        rows = np.arange(len(train))
+        if train.user is not None and not self.all_records:
+            shuffled = key.child("record of each user").generator().permutation(rows)
+            rows = shuffled[np.unique(train.user[shuffled], return_index=True)[1]]
+        x, y = train.x[:, :0][rows], train.y[rows]  # no input is copied
+        if train.site is None:
+            dealt = Iid().split(Records(x, y), clients or min(_UNNAMED_SITES, len(rows)), key)
+        else:
+            dealt = Natural().split(Records(x, y, user=train.site[rows]), clients, key)
+        return Holdings(rows[dealt.rows], dealt.offsets)
