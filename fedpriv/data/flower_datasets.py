@@ -91,7 +91,7 @@ class FlowerData(Tabular, Pictures):
         present = tables[0].column_names
         if len(images) > 1:
             raise UserError(f"data.drop: {where} has several columns of images ({listed(images)}). Drop all but one.")
-        for key, name in {"label": self.label, "user": self.user, "group": self.group}.items():
+        for key, name in {"label": self.label, "user": self.user, "group": self.group, "site": self.site}.items():
             if (name is not None or key == "label") and name not in present:
                 raise UserError(f"data.{key}: name a column of {where}. Its columns are: {listed(present)}.")
         table = pa.concat_tables(tables)
@@ -112,7 +112,8 @@ class FlowerData(Tabular, Pictures):
 
         labels = column(self.label)
         assert labels is not None
-        rows = Stored(np.arange(table.num_rows), labels, column(self.user), column(self.group))
+        group = self.site if self.group is None else self.group
+        rows = Stored(np.arange(table.num_rows), labels, column(self.user), column(group), column(self.site))
         given = rows.take(np.arange(count, table.num_rows)) if len(tables) > 1 else None
         parts, notes = self.sides(where, rows.take(np.arange(count)), given, contents), list[str]()
         space, (train, test) = decoded(self, where, file, parts, notes)
