@@ -1,19 +1,15 @@
 """Secure aggregation's speed, and distributed DP's accuracy beside central DP at equal noise.
 
     python benchmarks/secure_aggregation.py protocol [--flower] [--dropouts 0.3]
-    python benchmarks/secure_aggregation.py ideal MNIST_FOLDER --pfl PFL_PYTHON
     python benchmarks/secure_aggregation.py accuracy MNIST_FOLDER
 
-Run nothing else while the first two take their times.
+Run nothing else while the first takes its times.
 """
 
 import argparse
-import tempfile
 from pathlib import Path
 from statistics import fmean, median, stdev
 from typing import Any
-
-from rounds import WARM_UP, WORKLOADS, time_peer
 
 import fedpriv
 from fedpriv.data import Dataset
@@ -47,24 +43,6 @@ def protocol(options: argparse.Namespace) -> None:
         print(f"Flower, 100 nodes: {theirs:.1f} s")
 
 
-def ideal(options: argparse.Namespace) -> None:
-    work, data = WORKLOADS["fedavg-mlp"], fedpriv.Mnist(path=str(options.mnist)).load()
-    settings = {"clients": work.clients, "cohort": work.cohort, "rounds": work.rounds, "secure_aggregation": "ideal"}
-    settings |= {"algorithm": {"name": "fedavg", "lr": work.lr, "batch_size": work.batch}}
-    noise = {"clip": work.clip, "noise_multiplier": work.noise}
-    arms = {
-        "central": fedpriv.Central(**noise),
-        "distributed, 16 bits": fedpriv.Distributed(**noise, bits=16),
-        "distributed, 22 bits": fedpriv.Distributed(**noise),
-    }
-    for name, privacy in arms.items():
-        summary, seconds = played(data, privacy=privacy, **settings)
-        print(f"{name}: {median(seconds[WARM_UP:]):.3f} s, accuracy {summary.accuracy:.1%}", flush=True)
-    with tempfile.TemporaryDirectory() as scratch:
-        timing = time_peer("pfl", options.pfl, work, data, Path(scratch, "pfl"), 0)
-    print(f"pfl, central: {timing.seconds:.3f} s, accuracy {timing.accuracy:.1%}")
-
-
 def accuracy(options: argparse.Namespace) -> None:
     """All arms share their cohorts, rate, clip and noise multiplier."""
     data, noise = fedpriv.Mnist(path=str(options.mnist)).load(), {"noise_multiplier": 4.0}
@@ -83,16 +61,15 @@ def accuracy(options: argparse.Namespace) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parts = {part.__name__: part for part in (protocol, ideal, accuracy)}
+    parts = {part.__name__: part for part in (protocol, accuracy)}
     parser.add_argument("part", choices=parts)
     parser.add_argument("mnist", type=Path, nargs="?")
-    parser.add_argument("--pfl", metavar="PYTHON")
     parser.add_argument("--flower", action="store_true", help="also time Flower's SecAgg+")
     parser.add_argument("--dropouts", type=float, default=0.0, help="the tolerance, which sets the neighbors")
     parser.add_argument("--repeats", type=int, default=5)
     options = parser.parse_args()
-    if (options.part != "protocol" and not options.mnist) or (options.part == "ideal" and not options.pfl):
-        parser.error("this part needs the arguments that are shown for it in --help")
+    if options.part == "accuracy" and not options.mnist:
+        parser.error("accuracy needs MNIST_FOLDER")
     parts[options.part](options)
 
 
