@@ -1,12 +1,9 @@
-"""One job of `benchmarks/rounds.py` in pfl-research."""
+"""One job of `benchmarks/speed.py` in pfl-research."""
 
-import json
-import sys
-import time
-from pathlib import Path
 from typing import Any
 
 import torch
+from peers.job import Turns
 from pfl.aggregate.simulate import SimulatedBackend
 from pfl.algorithm import FederatedAveraging, NNAlgorithmParams
 from pfl.callback.base import TrainingProcessCallback
@@ -34,39 +31,41 @@ class Classifier(nn.Module):
         return {}
 
 
-class Clock(TrainingProcessCallback):
-    def __init__(self) -> None:
-        self.ends: list[float] = []
+class Waiting(TrainingProcessCallback):
+    def __init__(self, turns: Turns) -> None:
+        self._turns = turns
 
     def after_central_iteration(self, *arguments: Any, **keywords: Any) -> tuple[bool, Metrics]:
-        self.ends.append(time.perf_counter())
+        self._turns.wait()
         return False, Metrics()
 
 
-def main(folder: Path) -> None:
-    work = json.loads((folder / "work.json").read_text())
-    x, y = torch.load(folder / "x.pt"), torch.load(folder / "y.pt")
-    classifier, clock = Classifier(torch.load(folder / "model.pt", weights_only=False)), Clock()
-    sampler = get_user_sampler("random", list(range(len(x))))
-    population = FederatedDataset(lambda user: Dataset((x[user], y[user]), user_id=user), sampler)
-    privacy = CentrallyAppliedPrivacyMechanism(GaussianMechanism(work["clip"], work["noise"]))
-    schedule = NNAlgorithmParams(
-        central_num_iterations=work["rounds"],
-        train_cohort_size=work["cohort"],
-        val_cohort_size=0,
-        evaluation_frequency=work["rounds"] + 1,
+def main(turns: Turns) -> None:
+    job, work = turns.job, turns.job.work
+    (x, y), classifier = job.records("train"), Classifier(job.model())
+    population = FederatedDataset(
+        lambda user: Dataset((x[job.rows(user)], y[job.rows(user)]), user_id=user),
+        get_user_sampler("minimize_reuse", list(range(work.clients))),
     )
+    privacy = CentrallyAppliedPrivacyMechanism(GaussianMechanism(work.clip, work.noise))
+    schedule = NNAlgorithmParams(
+        central_num_iterations=job.rounds,
+        train_cohort_size=work.cohort,
+        val_cohort_size=0,
+        evaluation_frequency=job.rounds + 1,
+    )
+    turns.wait()
     FederatedAveraging().run(
         schedule,
         SimulatedBackend(population, population, [privacy]),
         PyTorchModel(classifier, torch.optim.SGD, torch.optim.SGD(classifier.parameters(), lr=1)),
-        NNTrainHyperParams(local_num_epochs=1, local_learning_rate=work["lr"], local_batch_size=work["batch"]),
+        NNTrainHyperParams(local_num_epochs=1, local_learning_rate=work.lr, local_batch_size=work.batch),
         NNEvalHyperParams(local_batch_size=None),
-        callbacks=[clock],
+        callbacks=[Waiting(turns)],
         send_metrics_to_platform=False,
     )
-    torch.save({"weights": classifier.body.state_dict(), "ends": clock.ends}, folder / "outcome.pt")
+    turns.finish(job.accuracy(classifier.body))
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(Turns())
