@@ -1,7 +1,7 @@
 """Setting up the one client of a SuperNode, from that node's own configuration."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -57,7 +57,7 @@ def open_site(agreement: Agreement, client: int, own: Mapping[str, Any], is_simu
             raise UserError(f"{mismatch} Declare the true count.")
         LOG.warning("%s Batches and weights follow the declared count.", mismatch)  # a refusal would tell the server
     holdings = Holdings(rows, len(rows) * (np.arange(plan.work.clients + 1) > client))
-    engine = config.algorithm.engine(world.model, dataset.space.blank(2), world.loss)
     defense = guarded(config.defense, plan)
-    node = Node(dataset.train, holdings, plan, engine, HonestClient(), defense, world.key, bind_masks=config.bind_masks)
+    node = Node(dataset.train, holdings, plan, world.engine, HonestClient(), defense, world.key)
+    node = replace(node, bind_masks=config.bind_masks, device=world.device)
     return Site(client, node, terms, agreement.fingerprints, budget.spent, budget.charge, is_simulated)

@@ -18,6 +18,7 @@ from fedpriv.data.records import FIXED, fingerprints
 from fedpriv.engine import Engine, engine_for
 from fedpriv.errors import UserError
 from fedpriv.federation.algorithms import FedAvg
+from fedpriv.federation.optimizer import ServerOptimizer
 from fedpriv.flower.guest.calling import Caller
 from fedpriv.flower.guest.engine import AppEngine
 from fedpriv.flower.guest.loading import Settings, find, load_app, trace_of
@@ -86,6 +87,10 @@ class FlowerApp(Surveying):
 
     def engine(self, model: nn.Module, example: Tensor, loss: Loss) -> Engine:
         return AppEngine(self.survey, model, engine_for(model, example, "loop", loss), not self.attack_anyway)
+
+    @property
+    def global_optimizer(self) -> ServerOptimizer:
+        return ServerOptimizer(self.server_lr, self.optimizer, self.optimizer_options)
 
     def server_optimizer(self, parameters: list[Tensor]) -> torch.optim.Optimizer:
         server = FedAvg(server_lr=self.server_lr, optimizer=self.optimizer, optimizer_options=self.optimizer_options)
