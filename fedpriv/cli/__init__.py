@@ -5,8 +5,8 @@ import signal
 import sys
 from collections.abc import Sequence
 
+from fedpriv.cli.listing import listing
 from fedpriv.errors import RunError, UserError
-from fedpriv.experiment import catalog
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -17,8 +17,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)  # a plain `kill` ends a run as Ctrl-C does
     try:
         if options.command == "list":
-            parser.parse_args(arguments)
-            _list()
+            print(listing(parser.parse_args(arguments).key))
             return 0
         from fedpriv.cli import commands
 
@@ -57,15 +56,6 @@ def _parser() -> argparse.ArgumentParser:
         command.add_argument("settings", nargs="*", metavar="key=value", help="`fedpriv list` shows the choices")
     compare = add("compare", "one report over finished runs, scenarios and sweeps")
     compare.add_argument("settings", nargs="+", metavar="RUN", help="a folder; out=FOLDER says where the report goes")
-    add("list", "scenarios and choices, a line each")
+    listed = add("list", "the scenarios, with what each asks, needs and takes, and the named choices")
+    listed.add_argument("key", nargs="?", metavar="KEY", help="only this key's, such as scenario or server")
     return parser
-
-
-def _list() -> None:
-    groups = {group: catalog.files(group) for group in ("scenario", *catalog.GROUPS)}
-    width = max(len(f"{group}={name}") for group, files in groups.items() for name in files)
-    blocks = (
-        "\n".join(f"{f'{group}={name}':{width}}  {catalog.description(path)}" for name, path in files.items())
-        for group, files in groups.items()
-    )
-    print("\n\n".join(blocks))

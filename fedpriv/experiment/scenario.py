@@ -18,6 +18,7 @@ from fedpriv.settings import Count, Index
 from fedpriv.yamlfile import read_yaml
 
 _ONLY_ARM = "run"
+_About = dict[Literal["title", "question", "needs", "takes", "note", "remark"], str]
 
 
 @dataclass(frozen=True)
@@ -57,9 +58,8 @@ def read_scenario(overrides: Mapping[str, Any]) -> Scenario:
     given = dict(overrides)
     path = _locate(given.pop("scenario", None))
     written = read_yaml(path) if path else {}
-    about = choices.checked(
-        "about", dict[Literal["title", "question", "note", "remark"], str], written.pop("about", {})
-    )
+    about = choices.checked("about", _About, written.pop("about", {}))
+    about |= choices.checked("about", _About, given.pop("about", {}))
     repeats = choices.checked("repeats", Count, given.pop("repeats", written.pop("repeats", 1)))
     seed = choices.checked("seed", Index | None, given.pop("seed", written.pop("seed", None)))
     if "out" in written:
@@ -75,7 +75,12 @@ def read_scenario(overrides: Mapping[str, Any]) -> Scenario:
 
     shared, caller, arms = Layer.of(written), Layer.of(given), _arm_layers(defined)
     remarks = {name: choices.checked("remark", str, arm.settings.pop("remark", "")) for name, arm in arms.items()}
-    configs = {name: resolve([shared, arm, caller]) for name, arm in arms.items()}
+    try:
+        configs = {name: resolve([shared, arm, caller]) for name, arm in arms.items()}
+    except UserError as error:
+        if "needs" in about and str(error).startswith("data.path: this choice needs it"):
+            raise UserError(f"data.path: this scenario needs {about['needs']}.") from error
+        raise
     for layer in (caller, shared, *arms.values()):
         layer.check_all_taken()
     return Scenario(
