@@ -1,7 +1,8 @@
-# Infers diabetes patients' sex from the released model, beside imputation. Offline; under a minute.
 about:
   title: Does the model give away a hidden column?
   question: Knowing the rest of a patient's record, does the model tell their sex better than imputation does?
+  needs: nothing; its data comes with the install
+  takes: under a minute
   note: >-
     A gain over imputation that non-members share is knowledge of the population. Only what members gain beyond
     that is leakage about a record. With 221 of each, a gap of a few points goes unseen.

@@ -1,7 +1,8 @@
-# The claimed epsilon beside the measured one, for each placement and unit. Offline; about three minutes.
 about:
   title: Is the claimed epsilon true?
   question: How much of each claimed epsilon can canaries measure, and do they ever show more?
+  needs: nothing; its data comes with the install
+  takes: about 3 minutes
   note: The runs are short, so that they can be repeated many times. Nothing is tuned, and accuracy is beside the point.
 data: mnist5k
 clients: 100

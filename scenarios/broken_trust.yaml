@@ -1,7 +1,8 @@
-# Distributed DP as colluders grow, and against sybils and dead models. Offline; under a minute.
 about:
   title: What is left when trust is broken?
   question: Distributed DP promises epsilon 8 against the server. What holds, and what does the server steal, once clients collude or it rigs the cohort?
+  needs: nothing; its data comes with the install
+  takes: under a minute
   note: The server attacks in every round and keeps none of them, so no model is trained and nothing is tuned. Each client holds one picture.
 data: mnist5k
 clients: 4000

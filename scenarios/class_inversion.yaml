@@ -1,7 +1,8 @@
-# Draws each digit from the released model, and one from inside the federation. Offline; a minute or two.
 about:
   title: What does a class look like?
   question: Can an adversary with no record of a class draw it from the model, and does DP prevent that?
+  needs: nothing; its data comes with the install
+  takes: about 2 minutes
   note: >-
     These pictures are class prototypes, and nobody's record. DP is meant to let a model learn what many records share,
     so a useful private model still yields them. They matter where a class is one person, as with faces.

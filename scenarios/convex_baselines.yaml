@@ -1,7 +1,8 @@
-# Noise on the gradients, on the solution or in the objective of a linear model. Offline; under a minute.
 about:
   title: Gradient, output or objective perturbation?
   question: At the same epsilon, which way to make logistic regression private keeps the most accuracy?
+  needs: nothing; its data comes with the install
+  takes: under a minute
   note: One party holds every record. Each arm's clip and learning rate were tuned on validation data with equal effort.
 data: mnist5k
 clients: 1

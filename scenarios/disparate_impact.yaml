@@ -1,7 +1,8 @@
-# What DP costs a rare class, beside what it costs the rest. Offline; under a minute.
 about:
   title: Who pays for privacy?
   question: When one digit is rare in the training data, does it lose more accuracy to DP than the others?
+  needs: nothing; its data comes with the install
+  takes: under a minute
   note: >-
     After Bagdasaryan, Poursaeed and Shmatikov. In the rare arms a tenth of the 8s are dealt, and the test set keeps
     all of its own. Each arm's clip and learning rate were tuned on validation data with equal effort, for accuracy over

@@ -1,7 +1,8 @@
-# What each bit width of distributed DP costs in accuracy, beside a trusted server. Offline; under a minute.
 about:
   title: How many bits does distributed DP need?
   question: At epsilon 2, how close to a trusted server do clients get that add the noise themselves, in a narrow ring?
+  needs: nothing; its data comes with the install
+  takes: under a minute
   note: Cohorts are public in every arm. Each arm's clip and learning rate were tuned on validation data with equal effort.
 data: mnist5k
 clients: 2000

@@ -1,7 +1,8 @@
-# What each placement of the noise costs, and whom it stops. Offline; about a minute.
 about:
   title: Where should the noise go?
   question: At the same epsilon, what does each placement cost in accuracy, and whom does it protect against?
+  needs: nothing; its data comes with the install
+  takes: about a minute
   note: Each arm's clip and learning rate were tuned on validation data with equal effort.
 data: mnist5k
 clients: 1000

@@ -1,7 +1,8 @@
-# The placements at user level with 6,000 users. Needs all of MNIST (data.path, or one download); about a minute.
 about:
   title: User-level DP with 6,000 users
   question: With enough users, how close does each placement come to training without privacy, at epsilon 2?
+  needs: all of MNIST, which is downloaded once, or read from data.path=FOLDER
+  takes: about a minute
   note: Each arm's clip and learning rate were tuned on validation data with equal effort.
 data: mnist
 clients: 6000

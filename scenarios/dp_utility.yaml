@@ -1,7 +1,8 @@
-# What a tanh network and fixed features each add at one epsilon. Offline; under a minute.
 about:
   title: The best accuracy for an epsilon
   question: At epsilon 2 for each of 4,000 records, how much accuracy does each step of the recipe win back?
+  needs: nothing; its data comes with the install
+  takes: under a minute
   note: >-
     Every arm makes ten passes in large batches, and averages its weights. Each arm's clip and learning rate
     were tuned on validation data with equal effort.

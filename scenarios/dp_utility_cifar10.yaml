@@ -1,7 +1,10 @@
-# A frozen ResNet-18 at epsilon 2 and 8. Needs CIFAR-10 and the backbone extra; five minutes the first time.
 about:
   title: Instance-level DP on CIFAR-10
   question: How accurate can a model of photographs be at each epsilon, given a public pretrained network?
+  needs: >-
+    all of CIFAR-10, which is downloaded once, or read from data.path=FOLDER; the backbone extra; and one download of
+    ResNet-18
+  takes: about 5 minutes
   note: >-
     The features come from a ResNet-18 that was trained on ImageNet-1k, which the guarantee does not cover. Abadi et al.
     pretrained on CIFAR-100. Each arm's clip and learning rate were tuned on validation data with equal effort.

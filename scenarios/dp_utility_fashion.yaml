@@ -1,7 +1,8 @@
-# The scattering recipe at epsilon 3. Needs Fashion-MNIST (data.path, or one download); about two minutes.
 about:
   title: Instance-level DP on Fashion-MNIST
   question: How much accuracy does epsilon 3 cost on pictures of clothes, with no outside data?
+  needs: all of Fashion-MNIST, which is downloaded once, or read from data.path=FOLDER
+  takes: about 2 minutes
   note: The clip and learning rates were chosen on validation data, with fewer trials for the arm without privacy.
 data: fashion_mnist
 features: scattering

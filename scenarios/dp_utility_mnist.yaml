@@ -1,7 +1,8 @@
-# The scattering recipe at epsilon 0.5, 2 and 8. Needs all of MNIST (data.path, or one download); a few minutes.
 about:
   title: Instance-level DP on MNIST
   question: How accurate can a model of the digits be at each epsilon, with no outside data?
+  needs: all of MNIST, which is downloaded once, or read from data.path=FOLDER
+  takes: a few minutes
   note: The rounds, batches, clip and learning rates were chosen on validation data.
 data: mnist
 features: scattering

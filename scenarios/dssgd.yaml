@@ -1,7 +1,8 @@
-# What sharing less costs, as in Shokri and Shmatikov. Needs all of MNIST (data.path, or one download); about 7 minutes.
 about:
   title: Distributed selective SGD
   question: How much accuracy do participants lose by uploading only a fraction of their changes?
+  needs: all of MNIST, which is downloaded once, or read from data.path=FOLDER
+  takes: about 7 minutes
   note: >-
     All arms share one learning rate, the better of 0.1 and 0.25 on validation data at uploads 0.1 and 0.01.
     Sharing less gives no guarantee of privacy.

@@ -1,7 +1,8 @@
-# What DSSGD's sparse uploads give away, with and without the sparse vector. Offline; about a minute.
 about:
   title: Does sharing less hide anything?
   question: Participants upload only a fraction of their changes. Can the server still tell who holds a record, or rebuild it?
+  needs: nothing; its data comes with the install
+  takes: about a minute
   note: >-
     The members arms have 10 clients of 400 records. In the read and steal arms 10 clients hold 4 records each and take
     one turn, so their accuracy means nothing. The sparse vector has Shokri and Shmatikov's bound, threshold and budgets

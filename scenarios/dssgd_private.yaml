@@ -1,7 +1,8 @@
-# DSSGD with the sparse vector: the paper's per-parameter budgets, and what they add up to. Offline; about a minute.
 about:
   title: What does a per-parameter budget add up to?
   question: How large is the total epsilon at which selective sharing with noise learns more than a participant alone?
+  needs: nothing; its data comes with the install
+  takes: about a minute
   note: Each arm's bound is the best of 0.001, 0.004 and 0.016 on validation data.
 data: mnist5k
 clients: 100

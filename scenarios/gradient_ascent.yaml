@@ -1,7 +1,8 @@
-# Clients and servers that ask who is in the training data, watching or provoking. Offline; about two minutes.
 about:
   title: Who can tell that a record was trained on?
   question: What does a client or the server gain by raising its targets' loss, and which placement of the noise stops it?
+  needs: nothing; its data comes with the install
+  takes: about 2 minutes
   note: >-
     Under DP the unit is one record, as four users are too few to hide among. Central and distributed DP allow only
     FedSGD at that unit, so those arms compare with the sgd arms. Central DP does not protect against the server,

@@ -1,7 +1,8 @@
-# What a curious server gets from honest gradients, by batch size and stage of training. Offline; a few minutes.
 about:
   title: What does one gradient give away?
   question: The server follows the protocol, and searches for the images behind a gradient. How well does it do as batches grow and the model learns?
+  needs: nothing; its data comes with the install
+  takes: a few minutes
 data: mnist5k
 clients: 100
 cohort: 50

@@ -1,7 +1,8 @@
-# What a malicious server steals under each placement of the noise. Offline; about a minute.
 about:
   title: Which placement stops a malicious server?
   question: The server sends five clients crafted weights, to steal their images. At the same epsilon, what does it get under each placement, and what does each cost?
+  needs: nothing; its data comes with the install
+  takes: about a minute
   note: Each arm's clip and learning rate were tuned on validation data with equal effort.
 data: mnist5k
 clients: 2000

@@ -1,7 +1,8 @@
-# A server infers which clients write in bold strokes. Instance-level DP does not stop it. Offline; about a minute.
 about:
   title: Can the server tell what kind of records a client holds?
   question: Does a guarantee for each record hide a property that all of a client's records share?
+  needs: nothing; its data comes with the install
+  takes: about a minute
   note: >-
     A coin gives each client either its bold digits or its thin ones, which has nothing to do with their labels. In the
     class arms it decides whether the client holds any 3s. Only user-level DP puts a ceiling on this attack, and central

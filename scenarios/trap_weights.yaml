@@ -1,7 +1,8 @@
-# How much of a batch crafted weights give away, beside the published figures. Offline; under a minute.
 about:
   title: How large a batch can a malicious server read?
   question: The server sends crafted weights for a layer of 1,000 neurons. What share of one gradient's batch does it get back exactly?
+  needs: nothing; its data comes with the install
+  takes: under a minute
   note: The published figures are those of Boenisch et al., "When the Curious Abandon Honesty", for MNIST and 1,000 neurons.
 data: mnist5k
 clients: 6

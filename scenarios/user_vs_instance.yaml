@@ -1,7 +1,8 @@
-# Instance-level DP does not hide a user whose records are alike. Offline; under a minute.
 about:
   title: Does a guarantee for each record hide a user?
   question: The server has one record of each user, and sees only secure sums. Can it tell who took part?
+  needs: nothing; its data comes with the install
+  takes: under a minute
   note: >-
     Each user holds 16 records: different digits in the varied arms, and noisy copies of one digit in the alike arms.
     Alike records all pull the same way, and instance-level DP hides only one of them.
