@@ -1,4 +1,4 @@
-"""Prints the tables of docs/crafted-weights.md.
+"""What `readout`, `trap_weights` and `imprint` recover from one update.
 
     OMP_NUM_THREADS=1 python benchmarks/crafted_weights.py FOLDER [TABLE ...]
 
@@ -15,7 +15,6 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 
 from fedpriv.attacks.anatomy import Anatomy
@@ -27,7 +26,7 @@ from fedpriv.behaviors.inspection import inspect_weights
 from fedpriv.data import Dataset, Mnist, Npz
 from fedpriv.engine import Group, Layout, Rule, engine_for
 from fedpriv.federation.views import Prior, Recipe, SeenUpdate
-from fedpriv.models import CifarCnn, Cnn, LeNet, Linear, Mlp, ModelChoice, ResNet
+from fedpriv.models import CifarCnn, LeNet, Mlp, ModelChoice
 from fedpriv.rng import Key
 from fedpriv.scoring.reconstruction import match, summarize
 
@@ -183,50 +182,6 @@ def convolutions(bench: Bench) -> Table:
         yield name, title, *(f"{one['psnr']:.1f}" for one in scores), f"{scores[0]['psnr_baseline']:.1f}"
 
 
-def honest_weights(choice: ModelChoice, prior: Prior, key: Key) -> dict[str, Tensor]:
-    """One model when fresh, and after 60 steps of each kind of training."""
-    found = {}
-    for kind in ("fresh", "trained by SGD", "trained by Adam with weight decay", "trained with clipping and noise"):
-        with key.as_torch_default():
-            model = choice.build(prior.space)
-            weights = list(model.parameters())
-            adam = torch.optim.Adam(weights, 3e-3, weight_decay=1e-3)
-            optimizer = adam if "Adam" in kind else torch.optim.SGD(weights, 0.05)
-            for _ in range(0 if kind == "fresh" else 60):
-                rows = torch.randint(len(prior.x), (16,))
-                optimizer.zero_grad()
-                nn.functional.cross_entropy(model(prior.x[rows]), prior.y[rows]).backward()
-                if "noise" in kind:
-                    nn.utils.clip_grad_norm_(weights, 1.0)
-                    for weight in weights:
-                        weight.grad += 0.1 * torch.randn_like(weight)
-                optimizer.step()
-        found[kind] = Layout.of(model).read(model)
-    return found
-
-
-def inspection(bench: Bench) -> Table:
-    dense = [Mlp(hidden=(32,)), Mlp(), Mlp(hidden=(128, 64, 32))]
-    flags: dict[str, list[bool]] = {}
-    for name in ("MNIST", "CIFAR-10", "Location"):
-        trappable = dense + ([] if name == "Location" else [LeNet(), CifarCnn()])
-        others = [Linear(), Mlp(activation="tanh")] + ([] if name == "Location" else [Cnn(), ResNet()])
-        for choice in trappable + others:
-            prior, key = bench.prior(name, choice), KEY.child("inspection", len(flags.get("fresh", [])))
-            sent = honest_weights(choice, prior, key)
-            if choice in trappable:
-                few, start = replace(prior, x=prior.x[:200], y=prior.y[:200]), sent["trained by SGD"]
-                sent["`trap_weights`"] = TrapWeights().craft(start, few, fedsgd(16), key)
-                sent["`imprint`, FedSGD"] = Imprint().craft(start, few, fedsgd(16), key)
-                sent["`imprint`, FedAvg"] = Imprint().craft(start, few, Recipe(16, 4, 4, 0.1), key)
-                sent["`imprint`, under DP"] = Imprint().craft(start, few, Recipe(16, 16, 1, 1.0, None, 1.0, 0.01), key)
-            for kind, weights in sent.items():
-                flags.setdefault(kind, []).append(inspect_weights(prior.model, weights) is not None)
-    yield "weights", "flagged"
-    for kind, results in flags.items():
-        yield kind, f"{sum(results)} of {len(results)}"
-
-
 def evasion(bench: Bench) -> Table:
     """A server that only lowers the honest biases, until each neuron fires for one auxiliary record in 30."""
     prior = bench.prior("MNIST", WIDE)
@@ -242,7 +197,7 @@ def evasion(bench: Bench) -> Table:
 
 
 TABLES: dict[str, Callable[[Bench], Table]] = {
-    table.__name__: table for table in (readout, traps, gap, imprint, noise, convolutions, inspection, evasion)
+    table.__name__: table for table in (readout, traps, gap, imprint, noise, convolutions, evasion)
 }
 
 

@@ -16,9 +16,9 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import yaml
 
 import fedpriv
+from fedpriv.cli.overrides import parse
 from fedpriv.data import Dataset, Records
 
 SETTING = {"clients": 4, "rounds": 40, "model": "mlp", "algorithm": "fedavg", "eval_every": 0}
@@ -58,8 +58,7 @@ def main() -> None:
     parser.add_argument("settings", nargs="*", metavar="key=value")
     parser.add_argument("--seeds", type=int, nargs="+", default=[201, 202, 203, 204, 205])
     arguments = parser.parse_intermixed_args()
-    given = {key: yaml.safe_load(value) for key, _, value in (each.partition("=") for each in arguments.settings)}
-    settings = SETTING | {"data": HalfKnown(str(arguments.data))} | given
+    settings = SETTING | {"data": HalfKnown(str(arguments.data))} | parse(arguments.settings)
 
     rows = []
     for seed in arguments.seeds:

@@ -1,7 +1,6 @@
 """The membership attacks on the released model: their strength, their ceiling, and the speed of their shadows.
 
     python benchmarks/membership.py attacks [--meter CHECKOUT] [key=value ...]
-    python benchmarks/membership.py scarcity [key=value ...]
     python benchmarks/membership.py ceiling [key=value ...]
     python benchmarks/membership.py speed [key=value ...]
 
@@ -16,7 +15,7 @@ import runpy
 import tempfile
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -27,10 +26,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 import fedpriv
-from fedpriv.attacks.membership import references
 from fedpriv.attacks.membership.access import Confidences
 from fedpriv.attacks.membership.base import Targets, Verdict
-from fedpriv.attacks.membership.case import Case, Trainer
+from fedpriv.attacks.membership.case import Trainer
 from fedpriv.behaviors.observers import Membership
 from fedpriv.cli.overrides import parse
 from fedpriv.engine import Layout
@@ -87,20 +85,6 @@ class BesideMeter(Membership):
         yield "privacy_meter", Verdict(score, score > score.median())
 
 
-@dataclass(frozen=True, kw_only=True)
-class Scarce(Membership):
-    """LiRA and RMIA with all the auxiliary records, and with so few that a shadow repeats each record 3.5 times."""
-
-    def infer(
-        self, model: nn.Module, targets: Targets, known: Targets, prior: Prior, trainer: Trainer, key: Key
-    ) -> Verdicts:
-        few = round(2 * trainer.records / 3.5) - len(targets)
-        for name, given in {"ample": prior, "scarce": replace(prior, x=prior.x[:few], y=prior.y[:few])}.items():
-            case = Case(model, Confidences(), targets, given, known, trainer, self.shadows, key)
-            yield f"lira_{name}", case.verdict(references.lira(case, online=True))
-            yield f"rmia_{name}", case.verdict(references.rmia(case, online=False))
-
-
 def findings(**settings: Any) -> pd.DataFrame:
     """A row for each run and attack."""
     with tempfile.TemporaryDirectory() as folder:
@@ -136,12 +120,6 @@ def coverage(member: Any, score: Any, guess: Any, **others: Any) -> dict[str, fl
     return {
         each: found[f"{each}_baseline"].between(found[f"{each}_low"], found[f"{each}_high"]).mean() for each in METRICS
     }
-
-
-def scarcity(settings: dict[str, Any]) -> None:
-    small = {"arms": ["overfit"], "repeats": 3, "data.validation": 0.7, "observer": Scarce(targets=400)}
-    found = findings(**small | settings)
-    print(found.groupby("attack")[["auc", "accuracy"]].mean().round(3))
 
 
 def ceiling(settings: dict[str, Any]) -> None:
@@ -204,7 +182,7 @@ def plain_round(start: nn.Module, x: Tensor, y: Tensor, turns: list[Any], lr: fl
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("part", choices=["attacks", "scarcity", "ceiling", "speed"])
+    parser.add_argument("part", choices=["attacks", "ceiling", "speed"])
     parser.add_argument("--meter")
     parser.add_argument("settings", nargs="*")
     arguments = parser.parse_intermixed_args()
@@ -212,7 +190,7 @@ def main() -> None:
     if arguments.part == "attacks":
         attacks(settings, arguments.meter)
     else:
-        {"scarcity": scarcity, "ceiling": ceiling, "speed": speed}[arguments.part](settings)
+        {"ceiling": ceiling, "speed": speed}[arguments.part](settings)
 
 
 if __name__ == "__main__":
