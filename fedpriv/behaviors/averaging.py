@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from fedpriv.attacks.limits import noise_overall
-from fedpriv.federation.algorithms import Algorithm
 from fedpriv.federation.defense import Defense
+from fedpriv.federation.optimizer import ServerOptimizer
 from fedpriv.federation.terms import Terms
 from fedpriv.privacy.channel import GaussianChannel
 from fedpriv.privacy.correlated import BUFFERS, Toeplitz
@@ -35,7 +35,7 @@ class Averaging:
     selection: Selection | None  # under DSSGD, without any noise of its own
 
     @staticmethod
-    def of(terms: Terms, algorithm: Algorithm, honest: Ints) -> "Averaging":
+    def of(terms: Terms, optimizer: ServerOptimizer, honest: Ints) -> "Averaging":
         plan, work = terms.plan, terms.plan.work
         by_server = plan.channel.server_std if isinstance(plan.channel, GaussianChannel) else 0.0
         if work.sharing is None:
@@ -48,17 +48,13 @@ class Averaging:
             shares, selection = plan.weights, Selection(upload.count, upload.bound, upload.threshold, upload.ranked)
             by_clients = noise_overall(terms.recipe([int(honest[0])])) * math.sqrt(work.cohort)
             by_server *= math.sqrt(work.cohort // work.together)
-
-        optimizer = algorithm.server_optimizer([torch.zeros(1, 1)])
-        options = optimizer.defaults
-        unusual = any(options.get(name) for name in ("weight_decay", "dampening", "nesterov"))
         return Averaging(
             shares=shares,
             pull=float(np.average(pulls(plan)[honest], weights=shares[honest])),
             noise=math.hypot(by_clients, by_server),
             echo=np.ones(1) if plan.toeplitz is None else _echo(plan.toeplitz),
-            rate=options["lr"] if isinstance(optimizer, torch.optim.SGD) and not unusual else None,
-            momentum=options["betas"][0] if "betas" in options else options.get("momentum", 0.0),
+            rate=optimizer.rate if optimizer.is_heavy_ball else None,
+            momentum=optimizer.momentum,
             defense=terms.defense,
             selection=selection,
         )

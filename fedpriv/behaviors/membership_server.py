@@ -1,6 +1,5 @@
 """A server that asks whether given records, or given users' records, are behind the updates that it receives."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -14,9 +13,9 @@ from fedpriv.attacks.tracing import Ascent, Background, Evidence, Network, Sum, 
 from fedpriv.behaviors.targets import attendance, named
 from fedpriv.engine import Layout
 from fedpriv.errors import UserError
-from fedpriv.federation.algorithms import descend
 from fedpriv.federation.behavior import Briefing, Dispatch, Server
 from fedpriv.federation.messages import Assignment
+from fedpriv.federation.optimizer import Descent, ServerOptimizer
 from fedpriv.federation.views import SeenUpdate
 from fedpriv.privacy.workload import Floats, Ints
 from fedpriv.settings import Count, Index
@@ -53,7 +52,7 @@ class BriefedServer:
     holders: Tensor  # for each record, the client that holds it if anyone does
     weights: Floats  # of each client's update in a sum
     pulls: Floats  # for each client, the expected factor of a record's gradient in its update
-    optimizer: Callable[[list[Tensor]], torch.optim.Optimizer]
+    optimizer: ServerOptimizer
 
     def start(self, briefing: Briefing) -> "TracingServer":
         choice, victims = self.choice, self.holders.unique().tolist()
@@ -93,7 +92,7 @@ class TracingServer:
         self._background: Background | None = None
         self._is_stale = True  # whether the global model has moved since that was fitted
         self._has_observed = False
-        self._isolated: dict[int, tuple[Tensor, torch.optim.Optimizer]] = {}
+        self._isolated: dict[int, Descent] = {}  # of each isolated victim's model
 
     def dispatch(self, round: int, cohort: Ints, weights: Tensor) -> Dispatch:
         choice = self._told.choice
@@ -136,12 +135,11 @@ class TracingServer:
         found = weigh(self._network, self._background, total, told.targets, asked)
         self.evidence = self.evidence.then(found)
         if told.choice.isolate:
-            _, optimizer = self._isolated[seen.clients[0]]
-            descend(optimizer, self._layout, seen.update)
+            self._isolated[seen.clients[0]].step(seen.update)
 
     def state_dict(self) -> dict[str, Any]:
         kept = {name: getattr(self, name) for name in ("evidence", "turns", "ascents", "_background", "_has_observed")}
-        isolated = {client: (model, optimizer.state_dict()) for client, (model, optimizer) in self._isolated.items()}
+        isolated = {client: (each.weights, each.state_dict()) for client, each in self._isolated.items()}
         return {"kept": kept, "isolated": isolated}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -149,9 +147,9 @@ class TracingServer:
         for client, (model, optimizer) in state["isolated"].items():
             self._isolate(client, model).load_state_dict(optimizer)
 
-    def _isolate(self, client: int, model: Tensor) -> torch.optim.Optimizer:
-        self._isolated[client] = model, (optimizer := self._told.optimizer(list(self._layout.split(model).values())))
-        return optimizer
+    def _isolate(self, client: int, model: Tensor) -> Descent:
+        self._isolated[client] = self._told.optimizer.start(model, self._layout)
+        return self._isolated[client]
 
     def _craft(self, clients: Ints, weights: Tensor) -> Tensor:
         told, first = self._told, int(clients[0])
@@ -160,7 +158,7 @@ class TracingServer:
         if told.choice.isolate:
             if first not in self._isolated:
                 self._isolate(first, model)
-            model, _ = self._isolated[first]
+            model = self._isolated[first].weights
         if told.choice.ascent:
             if self._background is None:
                 prior, clip = self._briefing.prior, self._briefing.recipe([first]).record_clip

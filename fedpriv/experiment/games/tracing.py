@@ -47,7 +47,7 @@ def _(choice: PassiveMembership, name: str, stage: Stage, secret: Key, own: Key)
         return {name: _judge(challenge, pooled, ascended, outcome, "clients", len(players))}
 
     terms = Terms(stage.plan, stage.config.secure, stage.config.defense)
-    averaging = Averaging.of(terms, stage.config.algorithm, honest)
+    averaging = Averaging.of(terms, stage.config.algorithm.global_optimizer, honest)
     return Game(challenge.stage, BriefedClients(choice, targets, averaging), score)
 
 
@@ -70,7 +70,7 @@ def _(choice: MembershipServer, name: str, stage: Stage, secret: Key, own: Key) 
         ascended = server.ascents / max(server.turns, 1) if choice.ascent else None
         return {name: _judge(challenge, server.evidence, ascended, outcome, "server")}
 
-    plan, optimizer = stage.plan, stage.config.algorithm.server_optimizer
+    plan, optimizer = stage.plan, stage.config.algorithm.global_optimizer
     after = replace(challenge.stage, isolated=(*stage.isolated, *(holders.unique().tolist() if choice.isolate else ())))
     return Game(after, BriefedServer(choice, targets, holders, plan.weights, pulls(plan), optimizer), score)
 
