@@ -15,6 +15,7 @@ from collections import Counter
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from unittest import mock
 
 import torch
 from torch.utils import _pytree as pytree
@@ -51,9 +52,12 @@ _generator = torch.Generator()  # as on CUDA, seeding the CPU's generator does n
 def elsewhere():
     """The stand-in, for the block. Gives its `Meter`."""
     _register()
+    optimizers = sys.modules["torch.optim.optimizer"]
+    fusing = [*optimizers._get_fused_kernels_supported_devices(), DEVICE.type]
     _meters.append(meter := Meter())
     try:
-        yield meter
+        with mock.patch.object(optimizers, "_get_fused_kernels_supported_devices", lambda: fusing):
+            yield meter
     finally:
         _meters.pop()
 

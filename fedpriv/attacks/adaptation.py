@@ -77,10 +77,10 @@ def _stand_in(seen: SeenUpdate, prior: Prior, key: Key) -> Tensor:
 def _form(defense: KnownDefense, clip: float | None) -> Form:
     def form(update: Tensor) -> Tensor:
         with blaming("defense", defense):
-            mean = defense.surrogate(update.clone())
+            mean = defense.surrogate(update.to("cpu", copy=True))  # a defense is given tensors on the host
             if mean is None or mean.shape != update.shape or mean.requires_grad < update.requires_grad:
                 raise ValueError("surrogate must give a tensor of the update's shape, with a gradient")
-        return mean * _clip_factor(mean, clip)
+        return (mean * _clip_factor(mean, clip)).to(update.device)
 
     return form
 

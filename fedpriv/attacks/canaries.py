@@ -80,6 +80,7 @@ class Workshop:
     """What the auditor knows: the model and the public rule. It rehearses each record alone, with no noise."""
 
     engine: Engine
+    device: torch.device  # the engine's
     layout: Layout
     weights: Tensor
     space: Space
@@ -178,8 +179,8 @@ class Workshop:
     def _rehearse(self, weights: Tensor, x: Tensor, y: Tensor, rule: Rule) -> Tensor:
         groups = [Group([np.array([row])], self.key, self.divisor) for row in range(len(x))]
         updates = weights.new_empty(len(x), len(weights))
-        for chunk in self.engine.train(weights, x, y, groups, rule):
-            updates[chunk.groups] = chunk.full()
+        for chunk in self.engine.train(weights.to(self.device), x.to(self.device), y.to(self.device), groups, rule):
+            updates[chunk.groups] = chunk.full().cpu()
         return updates
 
     @property

@@ -24,7 +24,7 @@ def initial(canvas: Canvas, key: Key) -> Weights:
 
 def generate(weights: Weights, canvas: Canvas, count: int, key: Key) -> Tensor:
     """Pictures, in pixels from 0 to 1."""
-    hidden = functional.relu(key.normal(count, _LATENT) @ weights["first"].T)
+    hidden = functional.relu(key.normal(count, _LATENT).to(canvas.mean) @ weights["first"].T)
     return canvas.paint((hidden @ weights["second"].T).view(count, *canvas.space.shape))
 
 
@@ -35,8 +35,7 @@ def train(weights: Weights, canvas: Canvas, model: nn.Module, label: int, steps:
     for step in range(steps):
         pictures = generate(trained, canvas, _BATCH, key.child("latent", step))
         optimizer.zero_grad()
-        (-canvas.margins(model, pictures, label, key.child("clutter", step)).mean()).backward(
-            inputs=[*trained.values()]
-        )
+        loss = -canvas.margins(model, pictures, label, key.child("clutter", step)).mean()
+        loss.backward(inputs=[*trained.values()])
         optimizer.step()
     return {name: weight.detach() for name, weight in trained.items()}

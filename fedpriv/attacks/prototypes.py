@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from fedpriv.attacks.devices import differentiable, moved, placed
 from fedpriv.federation.views import Prior
 from fedpriv.rng import Key
 from fedpriv.space import Space
@@ -63,19 +64,22 @@ class Canvas:
     def margins(self, model: nn.Module, pixels: Tensor, label: int, key: Key) -> Tensor:
         """The model's log-odds for the class, when each image is blended with the quirks of a random known one."""
         picks = key.generator().integers(len(self.deviations), size=len(pixels))
-        logits: Tensor = model(self.space.encode(pixels + _CLUTTER * self.deviations[picks]))
+        with differentiable(model):
+            logits: Tensor = model(self.space.encode(pixels + _CLUTTER * self.deviations[picks]))
         return logits[:, label] - torch.cat([logits[:, :label], logits[:, label + 1 :]], 1).mean(1)
 
 
 def invert(model: nn.Module, prior: Prior, label: int, samples: int, steps: int, key: Key) -> Tensor:
     """Pictures of a class that `prior` lacks, each from a start of its own."""
+    model, prior = moved(model, prior.device), placed(prior)
     canvas = replace(Canvas.of(prior.space, prior.x, prior.y), power=_rehearse(model, prior, steps, key))
-    return _ascend(model, canvas, label, samples, steps, key.child("ascent"))
+    return _ascend(model, canvas, label, samples, steps, key.child("ascent")).cpu()
 
 
 def _rehearse(model: nn.Module, prior: Prior, steps: int, key: Key) -> float:
     """The power that best recovers classes which the adversary knows, each with its records set aside."""
-    known, likeness = key.child("rehearsals").generator().permutation(prior.y.unique()), torch.zeros(len(_POWERS))
+    known = key.child("rehearsals").generator().permutation(prior.y.unique().cpu())
+    likeness = prior.x.new_zeros(len(_POWERS))
     for label in known[:_REHEARSALS].tolist() if len(known) > 2 else ():
         canvas = Canvas.of(prior.space, prior.x[prior.y != label], prior.y[prior.y != label])
         goal = prior.space.decode(prior.x[prior.y == label]).mean(0) - canvas.mean
@@ -86,7 +90,7 @@ def _rehearse(model: nn.Module, prior: Prior, steps: int, key: Key) -> float:
 
 
 def _ascend(model: nn.Module, canvas: Canvas, label: int, samples: int, steps: int, key: Key) -> Tensor:
-    codes = _unit(key.child("start").normal(samples, *canvas.space.shape))
+    codes = _unit(key.child("start").normal(samples, *canvas.space.shape).to(canvas.mean))
     for step in range(steps):
         codes.requires_grad_()
         margins = canvas.margins(model, canvas.paint(codes), label, key.child("step", step))

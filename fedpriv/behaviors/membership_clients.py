@@ -220,7 +220,7 @@ class TracingClients:
 def recall(memory: Mapping[str, Tensor], targets: Targets) -> Evidence:
     """What one attacker has found. After training, the attackers add theirs up."""
     if "found" not in memory:
-        return Evidence.none(len(targets), targets.y.device)
+        return Evidence.none(len(targets))
     return Evidence(memory["found"], memory["precision"], memory["repeats"])
 
 

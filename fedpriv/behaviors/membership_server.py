@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fedpriv.attacks.devices import moved
 from fedpriv.attacks.limits import Limits, noise_overall
 from fedpriv.attacks.membership.base import Targets
 from fedpriv.attacks.tracing import Ascent, Background, Evidence, Network, Sum, weigh
@@ -84,7 +85,7 @@ class TracingServer:
     """It keeps three numbers for each target, and no update."""
 
     def __init__(self, told: BriefedServer, briefing: Briefing, rounds: set[int]) -> None:
-        self.evidence = Evidence.none(len(told.targets), told.holders.device)
+        self.evidence = Evidence.none(len(told.targets))
         self.turns = self.ascents = 0  # the models that it crafted, and those in which it raised a loss
         self._told, self._briefing, self._rounds = told, briefing, rounds
         self._network = Network(briefing.prior, "server")
@@ -96,7 +97,7 @@ class TracingServer:
 
     def dispatch(self, round: int, cohort: Ints, weights: Tensor) -> Dispatch:
         choice = self._told.choice
-        victims = np.intersect1d(cohort, self._told.holders.numpy(force=True))
+        victims = np.intersect1d(cohort, self._told.holders.numpy())
         if round not in self._rounds or not len(victims):
             return Dispatch()
         watched, self._is_stale = tuple(victims.tolist()), True
@@ -115,7 +116,7 @@ class TracingServer:
         asked = self._held_by(clients)
         if not asked.any():  # its victims dropped out of the sum
             return
-        holders = told.holders[asked].numpy(force=True)
+        holders = told.holders[asked].numpy()
         parts = told.weights[holders] / told.weights[clients].sum()
         holder = replace(self._briefing.recipe([int(holders[0])]), update_clip=seen.recipe.update_clip)
         total = Sum(
@@ -144,6 +145,7 @@ class TracingServer:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         vars(self).update(state["kept"])
+        self._background = moved(self._background, self._network.device)
         for client, (model, optimizer) in state["isolated"].items():
             self._isolate(client, model).load_state_dict(optimizer)
 
@@ -170,4 +172,4 @@ class TracingServer:
         return model.clone()
 
     def _held_by(self, clients: Ints) -> Tensor:
-        return torch.isin(self._told.holders, torch.from_numpy(clients).to(self._told.holders))
+        return torch.isin(self._told.holders, torch.from_numpy(clients))

@@ -9,13 +9,14 @@ from typing import Annotated, ClassVar, Literal, get_args
 from pydantic import Field
 from torch import Tensor, nn
 
+from fedpriv.attacks.devices import moved, placed
 from fedpriv.attacks.membership import learned, references
 from fedpriv.attacks.membership.access import Access, Confidences, Labels, TopConfidences
 from fedpriv.attacks.membership.base import Targets, Verdict
 from fedpriv.attacks.membership.case import Case, Trainer
 from fedpriv.attacks.needs import CLASSES, Needs
 from fedpriv.federation.behavior import Observer
-from fedpriv.federation.views import Prior
+from fedpriv.federation.views import CPU, Prior
 from fedpriv.rng import Key
 from fedpriv.settings import Count, Probability
 
@@ -103,6 +104,8 @@ class Membership(_Shadowing, _Informed):
     def infer(
         self, model: nn.Module, targets: Targets, known: Targets, prior: Prior, trainer: Trainer, key: Key
     ) -> Iterator[tuple[Name, Verdict]]:
+        model, targets, known = moved(model, prior.device), moved(targets, prior.device), moved(known, prior.device)
+        prior = placed(prior)
         labels = Labels.draw(prior.x, self.queries, key.child("labels"))
         offered: dict[str, Access] = {
             "confidences": Confidences(),
@@ -113,7 +116,7 @@ class Membership(_Shadowing, _Informed):
         own = {"label_only": replace(shared, access=labels), "white_box": replace(shared, access=Confidences())}
         for name in dict.fromkeys(self.attacks):
             case = own.get(name, shared)
-            yield name, case.verdict(_SCORERS[name](case))
+            yield name, moved(case.verdict(_SCORERS[name](case)), CPU)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,6 +10,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
+from fedpriv.attacks.devices import placed
 from fedpriv.attacks.properties import Floats, Gauge, Reading, levels, read
 from fedpriv.behaviors.targets import attendance
 from fedpriv.behaviors.traits import Bools, Trait, versions
@@ -18,7 +19,7 @@ from fedpriv.engine import Engine, Group, engine_for
 from fedpriv.errors import UserError
 from fedpriv.federation.behavior import Briefing, Dispatch
 from fedpriv.federation.defense import Defense, simulate
-from fedpriv.federation.views import SeenUpdate
+from fedpriv.federation.views import Prior, SeenUpdate
 from fedpriv.privacy.channel import clip_scales
 from fedpriv.privacy.plan import Plan
 from fedpriv.privacy.selection import Selection
@@ -162,15 +163,15 @@ class Inquiry:
 
     def _simulate(self, seen: SeenUpdate, key: Key) -> tuple[Tensor, float | None]:
         """What stand-ins would send on average; and if chance decides what is selected, how far a message strays."""
-        plan, defense, prior = self.question.plan, self.question.defense, self.briefing.prior
+        plan, defense, prior = self.question.plan, self.question.defense, self._placed
         clients, groups = zip(*self.stand_ins(key), strict=True)
         updates, blur = torch.empty(len(groups), len(seen.weights)), None
-        for chunk in self._engine.train(seen.weights, prior.x, prior.y, groups, replace(plan.rule, noise=0.0)):
-            updates[chunk.groups] = (
-                chunk.full()
-                if defense is None
-                else simulate(defense, chunk.full(), key.child("defense", chunk.groups[0]))
-            )
+        weights, rule = seen.weights.to(prior.device), replace(plan.rule, noise=0.0)
+        for chunk in self._engine.train(weights, prior.x, prior.y, groups, rule):
+            rows = chunk.full().cpu()
+            if defense is not None:
+                rows = simulate(defense, rows, key.child("defense", chunk.groups[0]))
+            updates[chunk.groups] = rows
         if plan.first_cut is not None:
             blur = _select(updates, plan.first_cut, 0.0, key)
         scales = clip_scales(updates.norm(dim=1), seen.recipe.update_clip)
@@ -196,8 +197,12 @@ class Inquiry:
         return self.question.trait.among(Records(self.briefing.prior.x, self.briefing.prior.y))
 
     @cached_property
+    def _placed(self) -> Prior:
+        return placed(self.briefing.prior)
+
+    @cached_property
     def _engine(self) -> Engine:
-        return engine_for(self.briefing.prior.model, self.briefing.prior.x[:2], loss=self.briefing.prior.loss)
+        return engine_for(self._placed.model, self._placed.x[:2], loss=self._placed.loss)
 
 
 def _select(updates: Tensor, selection: Selection, noise: float, key: Key) -> float | None:

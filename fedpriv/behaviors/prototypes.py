@@ -10,6 +10,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from fedpriv.attacks import gan
+from fedpriv.attacks.devices import placed
 from fedpriv.attacks.needs import CLASSES, IMAGES, Needs
 from fedpriv.attacks.prototypes import Canvas
 from fedpriv.engine import Engine, Layout, engine_for
@@ -65,9 +66,9 @@ class Forgery:
     plan: Plan
 
     def start(self, briefing: ClientBriefing) -> Client:
-        prior = without(briefing.prior, self.choice.label)
+        prior = placed(without(briefing.prior, self.choice.label))
         canvas, engine = Canvas.of(prior.space, prior.x, prior.y), engine_for(prior.model, prior.x[:2], loss=prior.loss)
-        return _Forger(self.choice, self.plan, prior.model.eval(), canvas, engine)
+        return _Forger(self.choice, self.plan, prior.model.eval(), canvas, engine, prior.device)
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,6 +78,7 @@ class _Forger:
     model: nn.Module  # scratch: each turn writes the shared weights into it
     canvas: Canvas
     engine: Engine
+    device: torch.device  # of those three; its memory is on the host
 
     def plays(self, clients: Ints) -> Ints:
         return clients
@@ -87,12 +89,14 @@ class _Forger:
         turns = int(memory.get(_TURNS, 0))
         weights = {name: memory[name] for name in gan.LAYERS if name in memory}
         weights = weights or gan.initial(self.canvas, turn.key.child("generator"))
+        weights = {name: weight.to(self.device) for name, weight in weights.items()}
         weights = gan.train(weights, self.canvas, self.model, choice.label, choice.steps, turn.key.child("training"))
 
         # Each injection drives the generator from its last samples, so the answer draws on several late turns.
-        fresh = gan.generate(weights, self.canvas, _RENEWED, turn.key.child("answer"))
+        fresh = gan.generate(weights, self.canvas, _RENEWED, turn.key.child("answer")).cpu()
         samples = torch.cat([fresh, memory.get(SAMPLES, fresh[:0])])[: min(_KEPT, _RENEWED * (1 + turns // 2))]
-        memory.update({**weights, SAMPLES: samples, _TURNS: torch.tensor([turns + 1])})
+        memory |= {name: weight.cpu() for name, weight in weights.items()}
+        memory |= {SAMPLES: samples, _TURNS: torch.tensor([turns + 1])}
         return self._poisoned(turn, weights) if choice.inject else None
 
     def _poisoned(self, turn: Turn, weights: gan.Weights) -> Tensor:
@@ -102,6 +106,7 @@ class _Forger:
         fakes = space.encode(gan.generate(weights, self.canvas, count, turn.key.child("fakes")))
         label = (choice.label + 1) % space.classes if choice.fake_label is None else choice.fake_label
         real = turn.key.child("real").generator().permutation(len(turn.y))[: size - count]
-        x, y = torch.cat([fakes, turn.x[real]]), torch.cat([turn.y.new_full((count,), label), turn.y[real]])
+        x = torch.cat([fakes, turn.x[real].to(self.device)])
+        y = torch.cat([turn.y.new_full((count,), label), turn.y[real]]).to(self.device)
         group = self.plan.group(turn.client, np.arange(len(y)), turn.key.child("turn"))
-        return next(self.engine.train(turn.weights, x, y, [group], self.plan.rule)).full()[0]
+        return next(self.engine.train(turn.weights.to(self.device), x, y, [group], self.plan.rule)).full()[0].cpu()

@@ -41,7 +41,7 @@ def attack(
     """Attack a finished run, and write a new run folder with the same model.
 
     `server`, by default `inversion`, attacks the recorded updates; `observer` attacks the released model instead.
-    `data.path` may say where the data has moved.
+    `data.path` may say where the data has moved, and `device` where to compute.
     """
     started = time.perf_counter()
     source = _only_run(folder)
@@ -83,14 +83,14 @@ def attack(
 def _configure(source: Run, given: Layer) -> tuple[str, Config, Config]:
     """Who attacks; the run's own configuration; and the same with that attacker."""
     role = "observer" if given.settings.keys() & {"observer", "observer._target_"} else "server"
-    objects = (key for key in (*own.KEYS, "defense", "privacy") if own.IN_PYTHON in source.config.get(key, ()))
-    again = ["data.path", *objects]
+    objects = [key for key in (*own.KEYS, "defense", "privacy") if own.IN_PYTHON in source.config.get(key, ())]
+    again = ["data.path", "device", *objects]
     for key in given.settings:
         if key.partition(".")[0] not in (role, "expect") and key not in again:
             raise UserError(
-                f"{key}: a finished run cannot change. Give a server or an observer, expect, data.path or out."
+                f"{key}: a finished run cannot change. Give a server or an observer, expect, data.path, device or out."
             )
-    for key in again[1:]:
+    for key in objects:
         if key not in given.settings:
             raise UserError(
                 f"{key}: that run's {key} was a Python object. Give it again: fedpriv.attack(..., {key}=...)."

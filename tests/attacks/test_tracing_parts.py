@@ -109,7 +109,7 @@ def test_ascent_lowers_the_margins_of_open_questions_alone():
 def test_ascent_stops_short_of_harming_other_records():
     prior = prior_of(lambda: nn.Sequential(nn.Flatten(), nn.Linear(162, 3)))
     network, weights = Network(prior, "client"), Layout.of(prior.model).read(prior.model)
-    targets, nothing = Targets(X, Y), Evidence.none(70, X.device)
+    targets, nothing = Targets(X, Y), Evidence.none(70)
     background = Background.of(network, weights, X, Y, targets, None, 1)  # the worst case: they are the same records
 
     def harm(allowed):
@@ -122,6 +122,6 @@ def test_ascent_stops_short_of_harming_other_records():
 def test_ascent_ends_where_a_records_gradient_fills_the_clip():
     prior = prior_of(lambda: nn.Sequential(nn.Flatten(), nn.Linear(162, 3)))
     network, weights = Network(prior, "client"), Layout.of(prior.model).read(prior.model)
-    targets, nothing = Targets(X, Y), Evidence.none(70, X.device)
+    targets, nothing = Targets(X, Y), Evidence.none(70)
     background = Background.of(network, weights, X, Y, targets, 0.1, 1)
     assert torch.equal(Ascent(margin=-9).ascend(network, background, weights, targets, Y >= 0, nothing), weights)

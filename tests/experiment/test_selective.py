@@ -71,7 +71,8 @@ def test_the_noise_that_a_selection_leaves_is_known(ranked):
 def test_a_client_knows_how_much_correlated_noise_lies_between_its_turns():
     setup = prepared(privacy={"name": "central", "correlated": True}, rounds=12, cohort=2)
     plan = setup.coordinator.terms.plan
-    averaging = Averaging.of(setup.coordinator.terms, setup.world.config.algorithm, torch.arange(1, 12).numpy())
+    optimizer = setup.world.config.algorithm.global_optimizer
+    averaging = Averaging.of(setup.coordinator.terms, optimizer, torch.arange(1, 12).numpy())
     buffers = torch.zeros(4, 20_000)
     noise = torch.stack([plan.toeplitz.correlate(KEY.child("z", each).normal(20_000), buffers) for each in range(12)])
     for gap in (1, 4):

@@ -10,6 +10,7 @@ import torch
 
 from fedpriv.attacks.adaptation import Adapted, adapt
 from fedpriv.attacks.base import Reconstructor
+from fedpriv.attacks.devices import moved, placed
 from fedpriv.attacks.guess import Reconstruction
 from fedpriv.attacks.inversion.exact import agreement, can_subtract, merge, subtract, without
 from fedpriv.attacks.inversion.geometry import Geometry
@@ -22,7 +23,7 @@ from fedpriv.attacks.inversion.target import Target
 from fedpriv.attacks.needs import CLASSES, NUMBERS, Needs
 from fedpriv.attacks.readout import Readout, read_records, readable
 from fedpriv.errors import UserError
-from fedpriv.federation.views import Prior, Recipe, SeenUpdate
+from fedpriv.federation.views import CPU, Prior, Recipe, SeenUpdate
 from fedpriv.rng import Key
 from fedpriv.settings import Count
 
@@ -31,7 +32,7 @@ _WORK = 2e10  # for one attempt, in units of `Network.cost`: about 20 seconds of
 _FEWEST_STEPS = 150
 _CANDIDATES = (16, 256)  # the bounds on how many records `_WORK` may limit a search to
 _PASS_COST = 1e8  # of the attempts that run as one batch, which bounds memory
-_FEWEST_AUXILIARY = 8
+_FEWEST_AUXILIARY, _MOST_AUXILIARY = 8, 2048
 _MARGIN = 0.15  # in cosine. A search fits the update by design, noise and all, so a somewhat closer fit says nothing
 
 
@@ -67,8 +68,8 @@ class Inversion(Reconstructor):
     def reconstruct(self, seen: Sequence[SeenUpdate], prior: Prior, key: Key) -> list[Reconstruction]:
         # A sample of the auxiliary records is taken from the front, and they may have come sorted.
         order = torch.from_numpy(key.child("auxiliary").generator().permutation(len(prior.x)))
-        sample = replace(prior, x=prior.x[order[:2048]], y=prior.y[order[:2048]])
-        network, records = Network(prior.model, sample.x[:3], prior.loss), fit_records(sample)
+        sample = placed(replace(prior, x=prior.x[order[:_MOST_AUXILIARY]], y=prior.y[order[:_MOST_AUXILIARY]]))
+        network, records = Network(sample.model, sample.x[:3], prior.loss), fit_records(sample)
         guesses: list[Reconstruction] = []
         group = max(1, int(_PASS_COST / network.cost / 8))
         for first in range(0, len(seen), group):
@@ -82,19 +83,23 @@ class Inversion(Reconstructor):
                 guess = plan.answer(one, records)
                 if self.method == "default" and plan.candidates and readable(prior):
                     (read,) = Readout().reconstruct([seen[at]], prior, key.child("readout", at))
-                    guess = _prefer(plan.adopt(read, records), guess, network, Target.through(adapted[at - first]))
-                guesses.append(guess)
+                    read, update = moved(read, prior.device), moved(adapted[at - first], prior.device)
+                    guess = _prefer(plan.adopt(read, records), guess, network, Target.through(update))
+                guesses.append(moved(guess, CPU))
         return guesses
 
     def _plan(
         self, adapted: Adapted, prior: Prior, sample: Prior, network: Network, earlier: Sequence["_Plan"]
     ) -> "_Plan":
-        seen, prior = adapted.undone, replace(prior, defense=None)  # which is undone already
-        target = Target.of(seen)
+        """Records are read out on the host, from `prior`. The plan is on the device, as `sample` is."""
+        seen, known = adapted.undone, Reconstruction(prior.x[:0], prior.y[:0])
+        if self.method == "default":
+            known = read_records(seen, replace(prior, defense=None))  # which is undone already
+        adapted, known = moved(adapted, prior.device), moved(known, prior.device)
+        target = Target.of(adapted.undone)
         limit = min(target.records, seen.recipe.records)
-        known = read_records(seen, prior) if self.method == "default" else Reconstruction(prior.x[:0], prior.y[:0])
         if len(known.x) >= limit:
-            return _Plan(len(known.x), known, target, Labels(prior.y[:0], prior.x[:0]))
+            return _Plan(len(known.x), known, target, Labels(sample.y[:0], sample.x[:0]))
         if len(known.x) and can_subtract(network, seen):
             target = subtract(network, target, known)
         same = (plan.geometry for plan in earlier if torch.equal(plan.target.weights, target.weights))

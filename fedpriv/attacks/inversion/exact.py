@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from fedpriv.attacks.devices import differentiable
 from fedpriv.attacks.guess import Reconstruction
 from fedpriv.attacks.inversion.network import Network
 from fedpriv.attacks.inversion.target import Target
@@ -66,7 +67,8 @@ def _total_gradient(network: Network, target: Target, records: Reconstruction) -
     total = torch.zeros_like(target.gradient)
     size = 1 if target.record_clip else len(records.x)
     for x, y in zip(records.x.split(size), records.y.split(size), strict=True):
-        logits = torch.func.functional_call(network.model, network.layout.split(weights), (x,))
+        with differentiable(network.model):
+            logits = torch.func.functional_call(network.model, network.layout.split(weights), (x,))
         (own,) = torch.autograd.grad(network.loss(logits, y).sum(), weights)
         total += own * ((target.record_clip or torch.inf) / own.norm()).clamp(max=1)
     return total

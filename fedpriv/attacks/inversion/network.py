@@ -16,6 +16,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from fedpriv.attacks.adaptation import Form
 from fedpriv.attacks.anatomy import Call, loaded, watch
+from fedpriv.attacks.devices import device_of, differentiable
 from fedpriv.attacks.inversion.relaxation import Relaxation
 from fedpriv.attacks.margins import errors
 from fedpriv.engine.layout import Layout
@@ -67,7 +68,7 @@ class Network:
                 # A training client normalizes by its own batch.
                 module.running_mean = module.running_var = None
         self.layout = Layout.of(self.model)
-        with torch.enable_grad():
+        with torch.enable_grad(), differentiable(self.model):
             calls, logits = watch(self.model, x)
             self.blocks = _blocks(self.model, self.layout, calls, logits)
         self._widths = {b.weight: self.width(b) for b in self.blocks if b.factored}
@@ -96,14 +97,15 @@ class Network:
     def through(self, forms: Sequence[Form], gradients: Sequence[Gradient], scale: Tensor) -> list[Gradient]:
         """Each attempt's gradient as its defense would send it. Both come `scale` times as large."""
         by_block = torch.cat([gradient.matrix().flatten(1) for gradient in gradients], 1) / scale[:, None]
-        flat = by_block.index_select(1, self._places.to(by_block.device))
+        flat = by_block.index_select(1, self._places)
         sent = torch.stack([form(row) for form, row in zip(forms, flat, strict=True)])
         return [Gradient(matrix) for matrix in self.split(sent * scale[:, None])]
 
     @cached_property
     def _places(self) -> Tensor:
         """Of each coordinate of a flat update, among the blocks' entries."""
-        return torch.cat([matrix.flatten() for matrix in self.split(torch.arange(self.layout.size)[None])]).argsort()
+        coordinates = torch.arange(self.layout.size, device=device_of(self.model))
+        return torch.cat([matrix.flatten() for matrix in self.split(coordinates[None])]).argsort()
 
     def errors(self, labels: Tensor) -> Callable[[Tensor], Tensor]:
         """The slope of these records' mean loss in their logits."""
@@ -125,7 +127,7 @@ class Network:
         plain = [parts[name].requires_grad_() for name in self._plain]
         taps = {name: x.new_zeros(*x.shape[:2], width).requires_grad_() for name, width in self._widths.items()}
         # The fused attention kernels have no second derivative.
-        with torch.enable_grad(), sdpa_kernel(SDPBackend.MATH):
+        with torch.enable_grad(), sdpa_kernel(SDPBackend.MATH), differentiable(self.model):
             logits, inputs, spreads = self._map(len(x), parts, x, taps, list(widths), list(masks))
             slopes = torch.autograd.grad(
                 logits, [*plain, *taps.values()], slope(logits), create_graph=x.requires_grad, materialize_grads=True

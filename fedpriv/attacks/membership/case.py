@@ -39,7 +39,10 @@ class Shadows:
 
 @dataclass(frozen=True, eq=False)
 class Case:
-    """An attack scores the `pool`: the targets, and then auxiliary records, which are known to be non-members."""
+    """An attack scores the `pool`: the targets, and then auxiliary records, which are known to be non-members.
+
+    Its models and records are all on one device, where the shadows train too.
+    """
 
     model: nn.Module  # black-box attacks reach it only through `access`
     access: Access

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from fedpriv.attacks.devices import differentiable
 from fedpriv.attacks.margins import margins
 from fedpriv.attacks.membership.base import Targets
 
@@ -30,7 +31,9 @@ def of_gradients(model: nn.Module, initial: nn.Module, records: Targets) -> Tens
     moves = [(parameter - initial.get_parameter(name)).detach().flatten() for name, parameter in trained.items()]
     rows = []
     for x, y in zip(records.x.split(1), records.y.split(1), strict=True):
-        found = torch.autograd.grad(margins(model(x), y), list(trained.values()), materialize_grads=True)
+        with differentiable(model):
+            outputs = model(x)
+        found = torch.autograd.grad(margins(outputs, y), list(trained.values()), materialize_grads=True)
         flat = (gradient.to_dense().flatten() for gradient in found)
         rows.append(
             torch.stack([each @ other for each, move in zip(flat, moves, strict=True) for other in (each, move)])

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Literal
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -89,10 +90,10 @@ def _fit(rows: Tensor, y: Tensor, member: Tensor, classes: int, key: Key) -> Cal
 
     optimizer = torch.optim.Adam(network.parameters(), _LR, weight_decay=_DECAY, fused=True)
     rng = key.child("batches").generator()
-    sides = [side.nonzero()[:, 0] for side in (member, ~member)]
-    for step in range(_STEPS):
+    sides = [np.flatnonzero(side.cpu()) for side in (member, ~member)]
+    draws = [[side[rng.integers(len(side), size=_BATCH // 2)] for side in sides] for _ in range(_STEPS)]
+    for step, batch in enumerate(torch.from_numpy(np.reshape(draws, (_STEPS, -1))).to(rows.device)):
         optimizer.param_groups[0]["lr"] = _LR * (1 - step / _STEPS)
-        batch = torch.cat([side[rng.integers(len(side), size=_BATCH // 2)] for side in sides])
         optimizer.zero_grad()
         functional.binary_cross_entropy_with_logits(classify(rows[batch], y[batch]), member[batch].double()).backward()
         optimizer.step()

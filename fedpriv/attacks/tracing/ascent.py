@@ -65,7 +65,7 @@ class Ascent:
             chosen = chosen[evidence.precision[chosen].argsort()[: max(1, reach.coordinates // _COORDINATES_EACH)]]
         raised = weights
         for rows in chosen.split(min(BLOCK, network.room)) * self.steps:
-            raised = raised + self._step(network, background, raised, targets.x[rows], targets.y[rows])
+            raised = raised + self._step(network, background, raised, targets.x[rows], targets.y[rows]).cpu()
             raised = raised if reach is None else reach.nearest(raised)
         least = network.confidence(weights, background.x, background.y) - self.harm
         for share in _SHARES:
@@ -81,7 +81,7 @@ class Ascent:
             # Once a record's gradient fills the clip, more loss only harms the model.
             excess = squared_norms(slopes).sqrt() / background.clip
             wanted = wanted.maximum(-0.5 / excess if y.is_floating_point() else (excess - 1).clamp(min=0).log())
-        above, step = margins > wanted, torch.zeros_like(weights)
+        above, step = margins > wanted, torch.zeros_like(weights, device=network.device)
         if not above.any():
             return step
         # A large layer has the most room for a change that nobody else meets.

@@ -17,8 +17,8 @@ class Evidence:
     repeats: Tensor  # how often the same clutter has been seen beside the target
 
     @staticmethod
-    def none(targets: int, device: torch.device) -> "Evidence":
-        return Evidence(*torch.zeros(3, targets, dtype=torch.float64, device=device))
+    def none(targets: int) -> "Evidence":
+        return Evidence(*torch.zeros(3, targets, dtype=torch.float64))
 
     def __add__(self, other: "Evidence") -> "Evidence":
         return Evidence(self.found + other.found, self.precision + other.precision, self.repeats + other.repeats)

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from fedpriv.attacks.anatomy import Call, loaded, watch
+from fedpriv.attacks.devices import differentiable
 from fedpriv.attacks.margins import margins
 from fedpriv.attacks.tracing.layers import Built, Factored, PerRecord
 from fedpriv.engine.layout import Layout
@@ -46,14 +47,16 @@ class Layer:
 class Network:
     """Dense layers and plain 2-D convolutions that are used once are followed for a whole batch, with dropout off.
 
-    Any other matrix, such as an embedding's or a recurrent layer's, takes a pass for each record.
+    Any other matrix, such as an embedding's or a recurrent layer's, takes a pass for each record. Weights and records
+    may come from the host, and gradients are on `device`.
     """
 
     def __init__(self, prior: Prior, role: str) -> None:
-        self._model, self._loss = loaded(prior.model), prior.loss
+        self.device = prior.device
+        self._model, self._loss = loaded(prior.model).to(self.device), prior.loss
         self._layout = Layout.of(self._model)
-        self._index = self._layout.split(torch.arange(self._layout.size, device=prior.x.device))
-        calls, _ = watch(self._model, prior.x[[0] * _PROBE_RECORDS])
+        self._index = self._layout.split(torch.arange(self._layout.size, device=self.device))
+        calls, _ = watch(self._model, prior.x[[0] * _PROBE_RECORDS].to(self.device))
         uses = Counter(call.weight for call in calls)
         self._batched = [layer for call in calls if uses[call.weight] == 1 and (layer := self._layer(call))]
         self._looped = [
@@ -75,7 +78,7 @@ class Network:
     @torch.no_grad()
     def confidence(self, weights: Tensor, x: Tensor, y: Tensor) -> float:
         """The mean probability of the right label; in regression, a likeness that also runs from 0 to 1."""
-        self._layout.write(self._model, weights)
+        x, y = self._load(weights, x, y)
         found = margins(self._model(x), y)
         return float((found.exp() if y.is_floating_point() else found.sigmoid()).mean())
 
@@ -96,8 +99,13 @@ class Network:
             mean = [old.blended(new, 1 / count) for old, new in zip(mean, here, strict=True)] if mean else here
         return mean
 
+    def _load(self, weights: Tensor, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        """Put the weights into the model, and the records beside it."""
+        self._layout.write(self._model, weights.to(self.device))
+        return x.to(self.device), y.to(self.device)
+
     def _follow(self, weights: Tensor, x: Tensor, y: Tensor, loss: Loss) -> tuple[Tensor, list[PerRecord]]:
-        self._layout.write(self._model, weights)
+        x, y = self._load(weights, x, y)
         size = 1 if self._looped else self.room if all(layer.factored for layer in self.layers) else _PASS_RECORDS
         values, parts = zip(
             *(self._pass(*some, loss) for some in zip(x.split(size), y.split(size), strict=True)), strict=True
@@ -106,7 +114,8 @@ class Network:
 
     @torch.enable_grad()
     def _pass(self, x: Tensor, y: Tensor, loss: Loss) -> tuple[Tensor, list[PerRecord]]:
-        every, outputs = watch(self._model, x)
+        with differentiable(self._model):
+            every, outputs = watch(self._model, x)
         values = loss(outputs, y)
         calls = [next(call for call in every if call.weight == layer.weight) for layer in self._batched]
         wanted = [call.outputs for call in calls] + [self._model.get_parameter(each.weight) for each in self._looped]

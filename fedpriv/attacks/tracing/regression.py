@@ -12,6 +12,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from fedpriv.attacks.devices import moved
 from fedpriv.attacks.limits import Limits
 from fedpriv.attacks.membership.base import Targets
 from fedpriv.attacks.tracing.background import TINY, Background
@@ -68,7 +69,7 @@ class Sum:
 
 def weigh(network: Network, background: Background, seen: Sum, targets: Targets, asked: Tensor) -> Evidence:
     """What one sum says about the targets. `asked` marks the records that may have a part in it."""
-    evidence, seen = Evidence.none(len(targets), seen.update.device), seen.filled(network, background)
+    evidence, seen = Evidence.none(len(targets)), moved(seen, network.device).filled(network, background)
     gain = seen.pull * seen.share * _kept_by_clip(seen, background)
     largest = max(layer.places.numel() for layer in network.layers)
     parts, scales = [], []
@@ -86,7 +87,8 @@ def weigh(network: Network, background: Background, seen: Sum, targets: Targets,
 
     for rows in asked.nonzero()[:, 0].split(min(BLOCK, network.room)) if asked.any() else ():
         gradients = network.gradients(seen.path(_PATH), targets.x[rows], targets.y[rows], seen.holder.record_clip)
-        products, gram = evidence.found.new_zeros(len(rows)), evidence.found.new_zeros(len(rows), len(rows))
+        products = torch.zeros(len(rows), dtype=torch.float64, device=network.device)
+        gram = products.new_zeros(len(rows), len(rows))
         for gradient, clutter, part, scale in zip(gradients, background.layers, parts, scales, strict=True):
             divided = clutter.divide(gradient)
             products.add_(divided.along(part), alpha=scale)
@@ -97,8 +99,8 @@ def weigh(network: Network, background: Background, seen: Sum, targets: Targets,
             adding = torch.nn.functional.one_hot(user).to(gram)
             products, gram = products @ adding, adding.T @ gram @ adding
         found, precision = each_given_the_rest(products, gram)
-        evidence.found.index_add_(0, answers, found)
-        evidence.precision.index_add_(0, answers, precision)
+        evidence.found.index_add_(0, answers, found.cpu())
+        evidence.precision.index_add_(0, answers, precision.cpu())
         evidence.repeats[answers] = seen.signal * min(1, seen.pull * seen.holder.batch_size / seen.holder.lr)
     return evidence
 

@@ -88,6 +88,7 @@ class Trials:
         world, plan, worst = self.setup.world, self.plan, self._worst_off[0]
         workshop = Workshop(
             engine=self.setup.node.engine,
+            device=self.setup.node.device,
             layout=world.layout,
             weights=world.layout.read(world.model),
             space=world.dataset.space,

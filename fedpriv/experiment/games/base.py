@@ -7,6 +7,7 @@ from functools import singledispatch
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
@@ -17,7 +18,7 @@ from fedpriv.experiment.config import Config
 from fedpriv.federation.behavior import Server
 from fedpriv.federation.messages import nobody
 from fedpriv.federation.node import Node
-from fedpriv.federation.views import Prior
+from fedpriv.federation.views import CPU, Prior
 from fedpriv.foreign import is_own
 from fedpriv.models import Loss, loss_for
 from fedpriv.privacy.guarantee import Guarantee
@@ -42,6 +43,7 @@ class Stage:
     settled: bool = False  # training is over, so nothing can change
     isolated: tuple[int, ...] = ()  # clients that the server cuts off from the global model, in some rounds or all
     players: Ints = field(default_factory=nobody)  # the clients of the party whose game is being posed
+    device: torch.device = CPU  # for heavy work; everything here is on the host
 
     @property
     def loss(self) -> Loss:
@@ -64,7 +66,8 @@ class Stage:
         auxiliary = self.auxiliary()
         if any(is_own(member.choice) for member in members_of(self.config)):
             auxiliary = Records(auxiliary.x.clone(), auxiliary.y.clone())
-        return Prior(copy.deepcopy(self.model), self.space, auxiliary.x, auxiliary.y, self.loss, self.config.defense)
+        model = copy.deepcopy(self.model)
+        return Prior(model, self.space, auxiliary.x, auxiliary.y, self.loss, self.config.defense, self.device)
 
 
 @dataclass(frozen=True, eq=False)

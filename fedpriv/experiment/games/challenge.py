@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from fedpriv.attacks.devices import moved
 from fedpriv.attacks.membership.base import Targets, Verdict
 from fedpriv.data import Holdings, Records
 from fedpriv.data.records import fingerprints
@@ -206,7 +207,8 @@ def _train_test_gap(stage: Stage, outcome: Outcome) -> float:
     shared = replace(stage, holdings=outcome.node.holdings).shared_rows()
     rows = Key.from_seed(0).child("gap").generator().permutation(shared)[:_GAP_RECORDS]
     trained = Records(stage.train.x[rows], stage.train.y[rows])
-    first, second = (_merit(outcome.model, records, stage) for records in (trained, stage.auxiliary()))
+    model = moved(outcome.model, stage.device)
+    first, second = (_merit(model, records, stage) for records in (trained, stage.auxiliary()))
     return first - second
 
 

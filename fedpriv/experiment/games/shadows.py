@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from fedpriv.attacks.devices import moved
 from fedpriv.behaviors import HonestClient
 from fedpriv.data import Holdings, Iid, Natural, Records
 from fedpriv.engine import Engine, Group, Layout, Rule, Updates
@@ -43,16 +44,16 @@ class ShadowTrainer:
     loss: Loss = standard_loss
 
     def train(self, x: Tensor, y: Tensor, inside: Tensor, key: Key) -> Iterator[nn.Module]:
-        engine, work = self.config.algorithm.engine(self.model, x[:2], self.loss), self.plan.work
+        """They train, and stay, on the device of `x`."""
+        initial, work = moved(self.model, x.device), self.plan.work
+        engine, inside = self.config.algorithm.engine(initial, x[:2], self.loss), inside.cpu()
         fit = min(_GROUPS, _FLOATS // work.dimension) // work.cohort
         # A larger cohort fills the engine by itself, and is faster for starting from one model.
         can_join = work.sharing is None and not guest.is_hosting(self.config)
         together, play = (fit, _play_together) if fit and can_join else (1, _play_alone)
         for first in range(0, len(inside), together):
             shadows = [
-                self.federation(
-                    engine, Records(x, y), np.flatnonzero(row.numpy(force=True)), key.child("shadow", number)
-                )
+                self.federation(engine, Records(x, y), np.flatnonzero(row), key.child("shadow", number))
                 for number, row in enumerate(inside[first : first + together], first)
             ]
             try:
@@ -61,7 +62,7 @@ class ShadowTrainer:
             except RunError as error:
                 raise RunError(f"{error} (In a shadow model.)") from error
             for shadow in shadows:
-                model = copy.deepcopy(self.model).eval()
+                model = copy.deepcopy(initial).eval()
                 self._layout.write(model, shadow.coordinator.released)
                 measure_statistics(model, x, shadow.node.holdings.rows)
                 yield model
@@ -69,14 +70,14 @@ class ShadowTrainer:
     def federation(self, engine: Engine, records: Records, rows: Ints, key: Key) -> "Shadow":
         """One shadow before round 1."""
         config, plan, weights = self.config, self.plan, self._layout.read(self.model)
-        holdings = self._deal(records.y, rows, key.child("partition"))
-        node = Node(records, holdings, plan, engine, HonestClient(), config.defense, key.child("clients"))
+        holdings = self._deal(records.y.cpu(), rows, key.child("partition"))
+        device = records.x.device
+        node = Node(
+            records, holdings, plan, engine, HonestClient(), config.defense, key.child("clients"), device=device
+        )
         model = GlobalModel.start(self._layout, weights, config.algorithm, plan)
         aggregation = aggregating.aggregation_for(config, self._layout)
-        terms, ledger = (
-            Terms(plan, config.secure, config.defense),
-            Ledger.empty(plan.work.clients),
-        )
+        terms, ledger = Terms(plan, config.secure, config.defense), Ledger.empty(plan.work.clients)
         coordinator = Coordinator(terms, model, ledger, (), key.child("server"), aggregation)
         return Shadow(node, coordinator, plan.sampler.cohorts(key.child("cohorts")))
 
@@ -128,8 +129,8 @@ def _play_together(shadows: Sequence[Shadow], round: int) -> None:
     cohorts, node = [next(shadow.cohorts) for shadow in shadows], shadows[0].node
     groups = [shadow.node.group(round, client) for shadow, ids in zip(shadows, cohorts, strict=True) for client in ids]
     sizes = [len(cohort) for cohort in cohorts]
-    weights = torch.stack([shadow.coordinator.weights for shadow in shadows])[np.arange(len(sizes)).repeat(sizes)]
-    updates = _train_apart(node, weights, groups)
+    weights = torch.stack([shadow.coordinator.weights for shadow in shadows]).to(node.device)
+    updates = _train_apart(node, weights[np.arange(len(sizes)).repeat(sizes)], groups)
     for shadow, cohort, rows in zip(shadows, cohorts, updates.split(sizes), strict=True):
         shadow.play(cohort, _Trained(rows))
 
@@ -142,7 +143,7 @@ def _train_apart(node: Node, weights: Tensor, groups: Sequence[Group]) -> Tensor
     for number in range(stretches):
         taken = slice(steps * number // stretches, steps * (number + 1) // stretches)
         parts = [replace(each, batches=each.batches[taken], key=each.key.child("stretch", number)) for each in groups]
-        for chunk in node.engine.train(weights, node.records.x, node.records.y, parts, node.plan.rule):
+        for chunk in node.train(weights, parts):
             for group, update in zip(chunk.groups.tolist(), chunk.full(), strict=True):  # a row stays in the cache
                 updates[group].add_(update)
                 weights[group].sub_(update)
