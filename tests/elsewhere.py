@@ -12,13 +12,12 @@ import copy
 import functools
 import sys
 from collections import Counter
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from unittest import mock
 
 import torch
-from torch.utils import _pytree as pytree
 from torch.utils import backend_registration
 
 # Of the device types in a CPU build, "lazy" is one that autograd serves without threads, streams or an accelerator.
@@ -125,27 +124,34 @@ class _Remote(torch.Tensor):
 
 def _run(op, *args, **kwargs):
     """One operation, on the tensors' hosts."""
-    flat, layout = pytree.tree_flatten((args, kwargs))
+    flat = [each for value in (*args, *kwargs.values()) for each in (value if type(value) is list else [value])]
     _check(op, args, flat)
-    target = kwargs.get("device") or (args[0].device if op is aten.copy_.default else DEVICE)
-    _count(op, args, kwargs, leaves=target.type == "cpu")
-    hosts = [each.host if isinstance(each, _Remote) else each for each in flat]
-    host_args, host_kwargs = pytree.tree_unflatten(hosts, layout)
-    if target.type == DEVICE.type and "device" in kwargs:
-        host_kwargs["device"] = torch.device("cpu")
-    with _own_generator(torch.Tag.nondeterministic_seeded in op.tags):
-        result = op(*host_args, **host_kwargs)
-    if target.type != DEVICE.type and op is not aten.copy_.default:
+    is_copy = op is aten.copy_.default
+    leaves = (args[0].device if is_copy else kwargs.get("device") or DEVICE).type != DEVICE.type
+    _count(op, args, kwargs, leaves)
+    if "device" in kwargs and not leaves:
+        kwargs["device"] = torch.device("cpu")
+    with _own_generator() if torch.Tag.nondeterministic_seeded in op.tags else nullcontext():
+        result = op(*_map(_host, args), **{name: _map(_host, value) for name, value in kwargs.items()})
+    if leaves:
         return result
-    given = {id(host): each for host, each in zip(hosts, flat, strict=True)} if op._schema.is_mutable else {}
-    return pytree.tree_map_only(
-        torch.Tensor, lambda host: _reshaped(given[id(host)]) if id(host) in given else _Remote(host), result
-    )
+    given = {id(_host(each)): each for each in flat} if op._schema.is_mutable else {}
+    return _map(lambda host: _reshaped(given[id(host)]) if id(host) in given else _Remote(host), result)
+
+
+def _host(tensor):
+    return tensor.host if type(tensor) is _Remote else tensor
+
+
+def _map(change, value):
+    if isinstance(value, list | tuple):
+        return type(value)([_map(change, each) for each in value])
+    return change(value) if isinstance(value, torch.Tensor) else value
 
 
 def _reshaped(tensor):
     """The tensor, after an operation in place that may have changed its host's shape."""
-    host = getattr(tensor, "host", tensor)
+    host = _host(tensor)
     if (tensor.shape, tensor.stride()) != (host.shape, host.stride()):
         torch.Tensor.data.__set__(tensor, _Remote(host))
     return tensor
@@ -185,15 +191,14 @@ def _count(op, args, kwargs, leaves):
         uploads = False
     for meter in _meters:
         meter.work[place] += 1
-        meter.waits.update([place] * waits)
-        meter.uploads.update([place] * uploads)
+        if waits:
+            meter.waits[place] += 1
+        if uploads:
+            meter.uploads[place] += 1
 
 
 @contextmanager
-def _own_generator(needed):
-    if not needed:
-        yield
-        return
+def _own_generator():
     with torch.random.fork_rng(devices=[]):
         torch.set_rng_state(_generator.get_state())
         yield
