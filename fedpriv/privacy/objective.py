@@ -1,4 +1,4 @@
-"""Objective perturbation of softmax regression, and what it costs. docs/convex.md has the derivation."""
+"""Objective perturbation of softmax regression, and what it costs. docs/privacy.md has the derivation."""
 
 import math
 from dataclasses import dataclass, replace
