@@ -21,9 +21,11 @@ from .behaviors.prototypes import ClassInversion, Gan
 from .behaviors.scripts import Ending, MembershipAttack, ScriptedClient, ScriptedServer
 from .behaviors.tokens import TokenReader
 from .data import (
+    AlikeDigits,
     Cifar10,
     Cifar100,
     Csv,
+    Diabetes,
     Dirichlet,
     FashionMnist,
     FlowerData,
@@ -35,13 +37,11 @@ from .data import (
     Mnist5k,
     Natural,
     Npz,
+    RareClass,
     Shards,
     Text,
     TorchData,
 )
-from .data.alike import AlikeDigits
-from .data.diabetes import Diabetes
-from .data.rare import RareClass
 from .engine import Layout
 from .errors import RunError, UserError
 from .experiment.audit.command import audit
@@ -64,8 +64,7 @@ from .federation.threat import Threat
 from .federation.views import Prior, Recipe, SeenUpdate
 from .flower.guest import AppData, AppModel, FlowerApp
 from .flower.strategies import Aggregator
-from .models import CifarCnn, Cnn, Custom, DssgdCnn, LeNet, Linear, Lstm, Mlp, ResNet
-from .models.tanh import TanhCnn
+from .models import CifarCnn, Cnn, Custom, DssgdCnn, LeNet, Linear, Lstm, Mlp, ResNet, TanhCnn
 from .privacy import Central, Distributed, Local, NoPrivacy
 from .privacy.events import GaussianEvent, PureEvent
 from .privacy.own import NoisePlan
