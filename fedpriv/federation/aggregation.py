@@ -45,7 +45,7 @@ class Aggregation:
 
         The rule works at that optimizer's rate, so under plain SGD the next model is the rule's own.
         """
-        rate = float(model.optimizer.defaults["lr"])
+        rate = model.optimizer.rate
         change = self._rule(Intake(round, model.weights.clone(), updates * rate, shares.float(), key))
         if not isinstance(change, Tensor) or change.shape != model.weights.shape:
             found = f"shape {tuple(change.shape)}" if isinstance(change, Tensor) else f"a {type(change).__name__}"

@@ -24,6 +24,10 @@ class Algorithm(Protocol):
     def average(self) -> float:
         """The decay of the moving average of the global model that is released. 0 releases the last model."""
 
+    @property
+    def global_optimizer(self) -> ServerOptimizer:
+        """How the server steps."""
+
     def workload(self, sizes: Ints, cohort: int, rounds: int, dimension: int) -> Workload:
         """What each client does in a turn."""
 

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from fedpriv.engine import Layout
-from fedpriv.federation.algorithms import Algorithm, descend
+from fedpriv.federation.algorithms import Algorithm
+from fedpriv.federation.optimizer import Descent
 from fedpriv.privacy.correlated import BUFFERS
 from fedpriv.privacy.plan import Plan
 from fedpriv.rng import Key
@@ -19,7 +20,7 @@ class GlobalModel:
 
     layout: Layout
     weights: Tensor
-    optimizer: torch.optim.Optimizer  # over views of `weights`
+    optimizer: Descent  # on `weights`
     decay: float
     average: Tensor | None  # of the weights, over the rounds
     clip: float | None  # where it adapts
@@ -31,7 +32,7 @@ class GlobalModel:
         return GlobalModel(
             layout=layout,
             weights=weights,
-            optimizer=algorithm.server_optimizer(list(layout.split(weights).values())),
+            optimizer=algorithm.global_optimizer.start(weights, layout),
             decay=algorithm.average,
             average=weights.clone() if algorithm.average else None,
             clip=plan.update_clip if plan.adaptive else None,
@@ -44,7 +45,7 @@ class GlobalModel:
         return self.weights if self.average is None else self.average
 
     def step(self, update: Tensor) -> None:
-        descend(self.optimizer, self.layout, update)
+        self.optimizer.step(update)
 
     def end_round(self, round: int, plan: Plan) -> None:
         if self.average is not None:  # debiased as in Adam, so the initial weights count for nothing

@@ -129,5 +129,7 @@ def test_the_released_average_weighs_the_rounds_by_its_decay():
 
 def test_adams_variance_stays_sound_under_heavy_noise():
     play(setup := prepared(rounds=20, privacy={"name": "central", "epsilon": 0.1}, **{"algorithm.optimizer": "adam"}))
-    assert all((state["exp_avg_sq"] > 0).all() for state in setup.coordinator.model.optimizer.state.values())
+    assert all(
+        (state["exp_avg_sq"] > 0).all() for state in setup.coordinator.model.optimizer.state_dict()["state"].values()
+    )
     assert setup.coordinator.weights.isfinite().all()
