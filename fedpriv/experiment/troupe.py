@@ -39,7 +39,8 @@ class Troupe:
         stage = Stage(
             config, terms.plan, world.model, data.space, data.train, world.holdings, lambda: data.auxiliary, nobody()
         )
-        stage, games = replace(stage, settled=guest.is_hosting(config)), {}  # an app loads its own records
+        settled = guest.is_hosting(config)  # an app loads its own records
+        stage, games = replace(stage, settled=settled, device=world.device), {}
         for member in members:
             games[member] = world.pose(member, stage)
             stage = games[member].stage
@@ -97,7 +98,7 @@ class Troupe:
     def _prior(self, member: Member) -> Prior:
         """An honest party needs no auxiliary records, and a data set may have none."""
         if member.is_active:
-            return replace(self.stage.prior(), device=self.world.device)
+            return self.stage.prior()
         return Prior(self.stage.model, self.stage.space, self.stage.space.blank(0), torch.empty(0, dtype=torch.int64))
 
 
