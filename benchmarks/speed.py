@@ -115,9 +115,7 @@ def read_options() -> argparse.Namespace:
     parser.add_argument("--cifar", type=Path, help="CIFAR-10 as published, or as an npz")
     parser.add_argument("--text", type=Path, help="a script for data=text, such as Tiny Shakespeare")
     parser.add_argument("--peers", type=Path, default=user_cache_path("fedpriv") / "peers", help="their environments")
-    parser.add_argument(
-        "--scale", type=float, default=1, help="a share of the clients and cohort, for a quick look"
-    )
+    parser.add_argument("--scale", type=float, default=1, help="a share of the clients and cohort, for a quick look")
     parser.add_argument("--scored", type=int, help="rounds, in place of each workload's own number")
     options = parser.parse_args()
     if unknown := [pattern for pattern in options.rows if not any(fnmatch(row.name, pattern) for row in ROWS)]:

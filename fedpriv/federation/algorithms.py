@@ -4,12 +4,10 @@ from dataclasses import dataclass, field
 from typing import Annotated, Any, Protocol, runtime_checkable
 
 import numpy as np
-import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from fedpriv.engine import Engine, Layout, engine_for
-from fedpriv.errors import UserError
+from fedpriv.engine import Engine, engine_for
 from fedpriv.federation.optimizer import ServerOptimizer
 from fedpriv.models import Loss
 from fedpriv.privacy import PrivacyChoice
@@ -37,9 +35,6 @@ class Algorithm(Protocol):
     def engine(self, model: nn.Module, example: Tensor, loss: Loss) -> Engine:
         """What does that work."""
 
-    def server_optimizer(self, parameters: list[Tensor]) -> torch.optim.Optimizer:
-        """It gets the mean update as its gradient."""
-
 
 @dataclass(frozen=True, kw_only=True)
 class _Optimizing:
@@ -57,28 +52,6 @@ class _Optimizing:
     def engine(self, model: nn.Module, example: Tensor, loss: Loss) -> Engine:
         return engine_for(model, example, loss=loss)
 
-    def _optimizer(self, parameters: list[Tensor], rate: float) -> torch.optim.Optimizer:
-        known = {name.lower(): getattr(torch.optim, name) for name in torch.optim.__all__ if name[0].isupper()}
-        name, options = self.optimizer.lower(), self.optimizer_options
-        if name == "momentum":
-            name, options = "sgd", {"momentum": 0.9, **options}
-        if name not in known:
-            raise UserError(
-                f"algorithm.optimizer: torch.optim has no {self.optimizer!r}. Use sgd, momentum, adam or another name."
-            )
-        trial = [torch.zeros_like(parameter) for parameter in parameters]
-        for parameter in trial:
-            parameter.grad = torch.ones_like(parameter)
-        try:
-            known[name](trial, lr=rate, **options).step()
-        except (TypeError, ValueError, RuntimeError) as error:
-            raise UserError(
-                f"algorithm.optimizer: {self.optimizer} cannot take a step from a mean update ({error}). "
-                "Check algorithm.optimizer_options, or choose another."
-            ) from error
-        optimizer: torch.optim.Optimizer = known[name](parameters, lr=rate, **options)
-        return optimizer
-
 
 @dataclass(frozen=True, kw_only=True)
 class FedSgd(_Optimizing):
@@ -92,9 +65,6 @@ class FedSgd(_Optimizing):
     @property
     def global_optimizer(self) -> ServerOptimizer:
         return ServerOptimizer(self.lr * self.server_lr, self.optimizer, self.optimizer_options)
-
-    def server_optimizer(self, parameters: list[Tensor]) -> torch.optim.Optimizer:
-        return self._optimizer(parameters, self.lr * self.server_lr)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -111,17 +81,6 @@ class FedAvg(_Optimizing):
     @property
     def global_optimizer(self) -> ServerOptimizer:
         return ServerOptimizer(self.server_lr, self.optimizer, self.optimizer_options)
-
-    def server_optimizer(self, parameters: list[Tensor]) -> torch.optim.Optimizer:
-        return self._optimizer(parameters, self.server_lr)
-
-
-def descend(optimizer: torch.optim.Optimizer, layout: Layout, update: Tensor) -> None:
-    """One step of a server optimizer, with a flat update as its gradient."""
-    for parameter, gradient in zip(optimizer.param_groups[0]["params"], layout.split(update).values(), strict=True):
-        parameter.grad = gradient
-    optimizer.step()
-    optimizer.zero_grad()
 
 
 def _batches(sizes: Ints, batch_size: int | None) -> Ints:

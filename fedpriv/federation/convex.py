@@ -7,7 +7,6 @@ from dataclasses import asdict, dataclass
 from typing import Annotated
 
 import numpy as np
-import torch
 from pydantic import Field
 from torch import Tensor, nn
 
@@ -62,9 +61,6 @@ class OutputPerturbation:
     @property
     def global_optimizer(self) -> ServerOptimizer:
         return ServerOptimizer(1.0)
-
-    def server_optimizer(self, parameters: list[Tensor]) -> torch.optim.Optimizer:
-        return torch.optim.SGD(parameters, lr=1.0)
 
 
 @dataclass(frozen=True, kw_only=True)
