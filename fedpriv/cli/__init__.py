@@ -1,9 +1,11 @@
 """The `fedpriv` command. Whatever needs torch is imported late, so that `--help` and `list` answer at once."""
 
 import argparse
+import gc
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 
 from fedpriv.cli.listing import listing
 from fedpriv.errors import RunError, UserError
@@ -19,7 +21,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if options.command == "list":
             print(listing(parser.parse_args(arguments).key))
             return 0
-        from fedpriv.cli import commands
+        with _lasting() if arguments is None else nullcontext():
+            from fedpriv.cli import commands
 
         return commands.dispatch(options, [*options.settings, *rest])
     except (UserError, RunError) as error:
@@ -30,6 +33,19 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 130
     finally:
         signal.signal(signal.SIGTERM, before)
+        if arguments is None:
+            gc.freeze()  # the process is about to end, and would spend up to a second on collecting
+
+
+@contextmanager
+def _lasting() -> Iterator[None]:
+    """What the block makes is never searched for garbage. The imports make many objects, and nearly all stay."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -1,61 +1,21 @@
-"""The progress bar and the closing tables."""
+"""The closing tables."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 
 import numpy as np
 from rich import box
-from rich import progress as bars
 from rich.console import Console
 from rich.table import Table
 
 from fedpriv.cli import audit
-from fedpriv.experiment.progress import Progress
 from fedpriv.privacy.guarantee import Guarantee, epsilon_text
 from fedpriv.report import expectations, fairness
 from fedpriv.report.arms import Arm, arms_of, quality_title
 from fedpriv.report.kinds import attacks_on
-from fedpriv.report.measures import ACCURACY, R2
+from fedpriv.report.measures import R2
 from fedpriv.report.overview import EVENTS
 from fedpriv.report.words import figure
 from fedpriv.results import Result, Summary
-from fedpriv.results.summary import RoundLine
-
-
-class _Bar(Progress):
-    def __init__(self, display: bars.Progress) -> None:
-        self._display = display
-        self._task = display.add_task("setting up", total=None, status="")
-
-    def start(self, label: str, rounds: int) -> None:
-        self._display.reset(self._task, total=rounds, description=label, status="")
-        if not self._display.console.is_terminal:
-            self._display.console.print(f"{label}: {rounds} rounds", markup=False)
-
-    def round(self, line: RoundLine) -> None:
-        self._display.update(self._task, completed=line.round)
-        measure, quality = (R2, line.r2) if line.accuracy is None else (ACCURACY, line.accuracy)
-        if quality is not None:
-            spent = "" if line.epsilon is None else f"  epsilon {epsilon_text(line.epsilon)}"
-            self._display.update(self._task, status=f"{measure.name} {measure.text(quality)}{spent}")
-
-    def stage(self, activity: str) -> None:
-        self._display.update(self._task, status=f"{activity} ...")
-
-    def note(self, text: str) -> None:
-        self._display.console.print(text, markup=False, emoji=False, soft_wrap=True)
-
-
-@contextmanager
-def progress_bar() -> Iterator[Progress]:
-    console = Console(stderr=True, highlight=False)
-    columns = (
-        *(bars.TextColumn("{task.description}", markup=False), bars.BarColumn(20), "round", bars.MofNCompleteColumn()),
-        *(bars.TextColumn("{task.fields[status]}", markup=False), bars.TimeRemainingColumn(), "left"),
-    )
-    quiet = not console.is_terminal
-    with bars.Progress(*columns, console=console, transient=True, refresh_per_second=4, disable=quiet) as display:
-        yield _Bar(display)
 
 
 def show_result(result: Result) -> None:

@@ -1,134 +1,99 @@
-"""`fedpriv run -m`: Hydra's sweeper and launcher, with a job for each combination."""
+"""`fedpriv run -m`: a job for each combination that Hydra's sweeper finds. Job N writes to the folder N."""
 
 import json
-import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import hydra
 from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
-from hydra.core.hydra_config import HydraConfig
-from hydra.core.override_parser.types import Override, Quote, QuotedString
+from hydra.core.override_parser.types import Override
 from pydantic import TypeAdapter, ValidationError
 
+from fedpriv.cli.bar import progress_bar, show
+from fedpriv.cli.endings import Failure, attempt, results_of
+from fedpriv.cli.launchers import launch_through_hydra
 from fedpriv.cli.overrides import parse, parse_one
-from fedpriv.errors import RunError, UserError
-from fedpriv.experiment import launch
-from fedpriv.experiment.launch import fresh_folder, working_on
+from fedpriv.errors import UserError
+from fedpriv.experiment.crew import Crew
+from fedpriv.experiment.launch import launch, working_on
 from fedpriv.experiment.origin import MAY_CHANGE
-from fedpriv.experiment.resumption import resume
-from fedpriv.experiment.scenario import read_scenario
+from fedpriv.experiment.progress import Progress
+from fedpriv.experiment.resumption import go_on, written_scenario
+from fedpriv.experiment.scenario import Scenario, read_scenario
+from fedpriv.experiment.shelf import Shelf
+from fedpriv.experiment.workers import threads
 from fedpriv.results import Result, load
 from fedpriv.results.files import write_text
-from fedpriv.results.folder import JOBS, check_unused, is_begun
+from fedpriv.results.folder import JOBS, Folder, check_unused, is_begun, new_folder
 
-_QUIET = ["hydra.output_subdir=null", "hydra/job_logging=none", "hydra/hydra_logging=none"]
-_ENDING = ".ended.json"
-
-_Failure = tuple[str, bool]  # its message, and whether it is the user's mistake
+_Job = Scenario | Result | Failure  # still to run, finished, or beyond help
 
 
-@dataclass(frozen=True)
-class _Ending:
-    job: int
-    folder: str
-    failures: list[_Failure]
-
-
-_ENDINGS = TypeAdapter(_Ending)
-
-
-def sweep(arguments: Sequence[str], run: Callable[[dict[str, Any]], Result]) -> list[Result]:
-    """Job N writes to the folder N under `out`. Keys that start with `hydra` go to Hydra."""
+def sweep(arguments: Sequence[str]) -> list[Result]:
+    """Keys that start with `hydra` go to Hydra, whose launcher then runs the jobs."""
     out = parse([each for each in arguments if each.startswith("out=")]).get("out")
-    folder = (fresh_folder(Path("runs"), "sweep") if out is None else Path(out).expanduser()).absolute()
-    check_unused(folder)
+    folder = new_folder(out, "sweep").absolute()
     overrides = [parse_one(each) for each in arguments if not each.startswith("out=")]
     ours = [each for each in overrides if not each.is_hydra_override()]
     combinations = BasicSweeper.split_arguments(ours, max_batch_size=None)[0]
-    for combination in combinations:
-        read_scenario(parse(combination))  # a mistake in the last job should cost no training
-
-    def job(_: object) -> None:
-        """It may run in another process or on another machine, so it reports by a file."""
-        context, failures = HydraConfig.get(), _Failures()
-        with failures.kept(context.job.num):
-            run(parse([each.lstrip("+") for each in context.overrides.task]) | {"out": context.runtime.output_dir})
-        ending = _Ending(context.job.num, context.runtime.output_dir, failures.found)
-        write_text(folder / f"{context.job.num}{_ENDING}", _ENDINGS.dump_json(ending).decode())
-
-    argv = [
-        *("fedpriv", "--multirun", *_QUIET),
-        f"hydra.sweep.dir={QuotedString(str(folder), Quote.single).with_quotes()}",
-        *(str(each.input_line) for each in overrides if each.is_hydra_override()),
-        *(f"++{str(each.input_line).lstrip('+')}" for each in ours),
-    ]
+    scenarios = [read_scenario(parse(each)) for each in combinations]  # a mistake in the last should cost no training
     with working_on(folder):
         check_unused(folder)  # should another run have come between
         if all(map(_keeps_the_order, overrides)):
             write_text(folder / JOBS, json.dumps(combinations, indent=2) + "\n")
-        original, sys.argv = sys.argv, argv
-        try:
-            hydra.main(config_path=None, version_base="1.3")(job)()
-        finally:
-            sys.argv = original
-            endings = _take_endings(folder)
-        _Failures([failure for ending in endings for failure in ending.failures]).check()
-    return [load(ending.folder) for ending in endings]
+        return _run_jobs(folder, scenarios) if ours == overrides else launch_through_hydra(folder, overrides)
 
 
-def _take_endings(folder: Path) -> list[_Ending]:
-    endings = []
-    for file in folder.glob(f"*{_ENDING}"):
-        endings.append(_ENDINGS.validate_json(file.read_bytes()))
-        file.unlink()
-    return sorted(endings, key=lambda ending: ending.job)
-
-
-def resume_sweep(
-    out: str, settings: dict[str, Any], show: Callable[[Callable[..., Result], dict[str, Any]], None]
-) -> None:
-    """One job after another: those that have begun go on, and the others run."""
-    folder, failures = Path(out).expanduser(), _Failures()
-    if fixed := settings.keys() - set(MAY_CHANGE):
-        raise UserError(f"{min(fixed)}: a sweep cannot change. Give only {', '.join(MAY_CHANGE)}.")
+def resume_sweep(folder: Path, settings: dict[str, Any]) -> list[Result]:
+    """The jobs that have begun go on, and the others run."""
+    if fixed := settings.keys() - set(free := (*MAY_CHANGE, "workers")):
+        raise UserError(f"{min(fixed)}: a sweep cannot change. Give only {', '.join(free)}.")
     try:
-        jobs = TypeAdapter(list[list[str]]).validate_json((folder / JOBS).read_bytes())
+        combinations = TypeAdapter(list[list[str]]).validate_json((folder / JOBS).read_bytes())
     except (OSError, ValidationError) as error:
         raise UserError(f"{folder / JOBS} is damaged. Restore it, or resume each job's folder.") from error
+
+    def read(path: Path, combination: list[str]) -> Scenario | Result:
+        if Folder(path).is_finished:
+            return load(path)
+        first = parse(combination)
+        if is_begun(path):
+            return written_scenario(path, {"workers": first.get("workers")} | settings)
+        return read_scenario(first | settings)
+
     with working_on(folder):
-        for number, combination in enumerate(jobs):
-            with failures.kept(number):
-                if is_begun(path := folder / str(number)):
-                    show(partial(resume, path), settings)
-                else:
-                    show(launch.run, parse(combination) | settings | {"out": path})
-        failures.check()
+        jobs = [attempt(n, partial(read, folder / str(n), each)) for n, each in enumerate(combinations)]
+        return _run_jobs(folder, jobs)
+
+
+def _run_jobs(folder: Path, jobs: Sequence[_Job]) -> list[Result]:
+    scenarios = [job for job in jobs if isinstance(job, Scenario)]
+    configs = [config for scenario in scenarios for config in scenario.arms.values()]
+    crew = Crew.of(len(jobs), min((each.workers for each in scenarios if each.workers), default=None), configs)
+    endings: list[Result | Failure] = []
+
+    def run_job(number: int, progress: Progress) -> Result | Failure:
+        if not isinstance(job := jobs[number], Scenario):
+            return job
+        start: Callable[..., Result] = go_on if is_begun(path := folder / str(number)) else launch
+        with threads(crew.threads):
+            return attempt(number, partial(start, replace(job, name=f"job {number}"), path, shelf.copy(), progress))
+
+    def done(ending: Result | Failure) -> None:
+        endings.append(ending)
+        if isinstance(ending, Result):
+            with bar.paused():
+                show(ending)
+
+    with progress_bar() as bar:
+        shelf = Shelf.shared_by(configs)
+        crew.do([partial(run_job, number) for number in range(len(jobs))], bar, done)
+    return results_of(endings)
 
 
 def _keeps_the_order(override: Override) -> bool:
     """Whether job N is still the Nth combination, in the folder N. Otherwise only single jobs can be resumed."""
     moves = override.key_or_group.startswith(("hydra.sweep.", "hydra.sweeper.params", "hydra/sweeper"))
     return not (moves or getattr(override.value(), "shuffle", False))
-
-
-@dataclass
-class _Failures:
-    """One job's failure stops no other. It is raised at the end, since Hydra would print a traceback."""
-
-    found: list[_Failure] = field(default_factory=list)
-
-    @contextmanager
-    def kept(self, job: int) -> Iterator[None]:
-        try:
-            yield
-        except (UserError, RunError) as error:
-            self.found.append((f"Job {job}: {error}", isinstance(error, UserError)))
-
-    def check(self) -> None:
-        if self.found:
-            raise (UserError if self.found[0][1] else RunError)("\n".join(message for message, _ in self.found))

@@ -51,7 +51,7 @@ def budget(**settings: Any) -> dict[str, Budget]:
 
 
 def _budget(world: World) -> Budget:
-    world.config.algorithm.engine(world.model, world.dataset.space.blank(2), world.loss)  # to refuse what a run would
+    _ = world.engine  # to refuse what a run would
     plan = world.terms(public_sizes(world)).plan
     work, ledger = plan.work, plan.sampler.worst_case(plan.work.rounds)
     guarantee, exposures = plan.guarantee(ledger), plan.sampler.exposures(ledger)

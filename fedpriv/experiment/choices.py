@@ -102,6 +102,12 @@ def build(group: str, factory: Factory | None, settings: Mapping[str, Any]) -> A
     return made
 
 
+def likeness(choice: object) -> object:
+    """Equal for equal choices, and for objects of the user's own that one `_target_` made from equal plain settings."""
+    made_by = getattr(choice, _MADE_BY, None)
+    return choice if made_by is None or "<" in repr(made_by) else made_by
+
+
 def settings_of(choice: object) -> dict[str, Any]:
     if not dataclasses.is_dataclass(choice):
         return {}

@@ -7,14 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from fedpriv.errors import UserError
-from fedpriv.experiment.launch import fresh_folder
 from fedpriv.experiment.own import IN_PYTHON
 from fedpriv.report import write_report
 from fedpriv.report.settings import assignments, differing, public_settings
 from fedpriv.results import Result, Run
-from fedpriv.results.files import write_text
-from fedpriv.results.folder import DIGEST, TABLE, Folder, check_unused
+from fedpriv.results.folder import DIGEST, TABLE, Folder, new_folder
 from fedpriv.results.result import results_under
+from fedpriv.results.sheet import write_sheet
 
 _MOST_KEYS = 3  # in an arm's name
 
@@ -23,16 +22,16 @@ def compare(*folders: str | os.PathLike[str], out: str | os.PathLike[str] | None
     """Write a report and a table over runs, scenarios and sweeps. Runs that differ only in seed count as repeats."""
     if not folders:
         raise UserError("compare: name at least one folder of a finished run, scenario or sweep.")
-    path = fresh_folder(Path("runs"), "compare") if out is None else Path(out).expanduser()
-    check_unused(path)
-    found = (run for folder in folders for result in results_under(Path(folder).expanduser()) for run in result.runs)
-    alike = _repeats({run.folder.resolve(): run for run in found}.values())
+    path = new_folder(out, "compare")
+    found = [result for folder in folders for result in results_under(Path(folder).expanduser())]
+    alike = _repeats({run.folder.resolve(): run for result in found for run in result.runs}.values())
     arms = zip(_names([repeats[0] for repeats in alike]), alike, strict=True)
     result = Result(path, tuple(replace(run, arm=name, repeat=n) for name, runs in arms for n, run in enumerate(runs)))
 
-    Folder.create(path, {"about": {"title": f"A comparison of {len(result.runs)} runs"}})
+    about = found[0].about if len(found) == 1 else {"title": f"A comparison of {len(result.runs)} runs"}
+    Folder.create(path, {"about": about})
     places = [f"./{os.path.relpath(run.folder.resolve(), path.resolve())}" for run in result.runs]
-    write_text(path / TABLE, result.table.assign(folder=places).to_csv(index=False, lineterminator="\n"))
+    write_sheet(path / TABLE, result.table.assign(folder=places))
     write_report(result)
     return result
 

@@ -53,7 +53,7 @@ def _entries(key: str, value: Any) -> dict[str, Any]:
 
 
 def _no_such_key(key: str) -> str:
-    known = [*KEYS, "scenario", "arms", "repeats", "out"]
+    known = [*KEYS, "scenario", "arms", "repeats", "workers", "out"]
     for group in catalog.GROUPS:
         if any(key in choices.keys_of(choices.named(group, name)) for name in catalog.files(group)):
             return f"there is no such key. Did you mean {group}.{key}?"

@@ -13,12 +13,14 @@ from torch import Tensor
 
 from fedpriv.errors import UserError
 from fedpriv.experiment.config import Config
-from fedpriv.experiment.resolve import Layer, describe
-from fedpriv.experiment.setup import World
+from fedpriv.experiment.layers import Layer
+from fedpriv.experiment.resolve import describe
 from fedpriv.experiment.shelf import Digests
+from fedpriv.experiment.world import World
 from fedpriv.results.checkpoint import UnreadableError, is_ours, read_checkpoint, write_checkpoint
 
-MAY_CHANGE = ("data.path", "data.test", "checkpoint_seconds")  # the digests tell whether the data only moved
+# The digests tell whether the data only moved, and `Origin.device` whether `auto` meant the same.
+MAY_CHANGE = ("data.path", "data.test", "checkpoint_seconds", "device")
 START_ANEW = "start a new run, with another seed"
 
 _PLAIN = str | int | float | None
@@ -32,12 +34,13 @@ class Origin:
     holdings: str
     model: str
     threads: int  # their number decides how sums are rounded
+    device: str = "cpu"  # and so does this
 
     @staticmethod
-    def of(world: World, digests: Digests) -> "Origin":
+    def of(world: World, digests: Digests, threads: int) -> "Origin":
         state = {name: value for name, value in world.model.state_dict().items() if isinstance(value, Tensor)}
         holdings = _digest(world.dealt.rows, world.dealt.sizes)
-        return Origin(_settings(world.config), *digests, holdings, _digest(*state.values()), torch.get_num_threads())
+        return Origin(_settings(world.config), *digests, holdings, _digest(*state.values()), threads, world.device.type)
 
     def write(self, path: Path) -> None:
         write_checkpoint(path, asdict(self))
@@ -55,13 +58,18 @@ class Origin:
     def check(self, now: "Origin", folder: Path) -> None:
         """A key that only a later fedpriv has is not compared. The rounds are, as for any change in the code."""
         for key, was in self.settings.items():
-            if (value := now.settings.get(key, "missing")) != was:
+            if key not in MAY_CHANGE and (value := now.settings.get(key, "missing")) != was:
                 change = "is another" if "seed" in key else f"was {was:.80}, and is now {value:.80}"
                 raise UserError(f"{key}: it {change}, but {folder} cannot change. Put it back, or {START_ANEW}.")
         if (self.train, self.test, self.holdings) != (now.train, now.test, now.holdings):
             raise UserError(
                 f"data: these are not the records, or the clients, that {folder} started with. "
                 f"Point data.path at the original, or {START_ANEW}."
+            )
+        if self.device != now.device:
+            raise UserError(
+                f"device: {folder} began on {self.device}, and {now.device} rounds differently. "
+                f"Add device={self.device}, or {START_ANEW}."
             )
         if self.model != now.model:
             raise UserError(

@@ -17,3 +17,10 @@ class Progress:
 
     def note(self, text: str) -> None:
         """Something that the user should know, such as what the data's reader understood."""
+
+    def lane(self) -> "Progress":
+        """For one of several runs that go side by side. By default their calls all come here, interleaved."""
+        return self
+
+    def close_lane(self, lane: "Progress") -> None:
+        """That run has ended."""

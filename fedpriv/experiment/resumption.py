@@ -10,10 +10,11 @@ from typing import Any
 from fedpriv.errors import UserError
 from fedpriv.experiment import own
 from fedpriv.experiment.launch import carry_out, planned, set_up_all, working_on
+from fedpriv.experiment.layers import Layer
 from fedpriv.experiment.origin import Origin
 from fedpriv.experiment.progress import Progress
-from fedpriv.experiment.resolve import Layer
 from fedpriv.experiment.scenario import Scenario, read_scenario
+from fedpriv.experiment.shelf import Shelf
 from fedpriv.results import Result, load
 from fedpriv.results.folder import CONFIG, JOBS, ORIGIN, REPLAY, Folder, how_to_resume
 from fedpriv.yamlfile import read_yaml
@@ -31,16 +32,24 @@ def resume(folder: str | os.PathLike[str], /, *, progress: Progress | None = Non
     if Folder(path).is_finished:
         progress.note(f"{path} is finished, and stays as it is.")
         return load(path)
+    return go_on(written_scenario(path, settings), path, Shelf(), progress)
+
+
+def written_scenario(path: Path, settings: Mapping[str, Any]) -> Scenario:
+    """That of an unfinished folder, with what is given again."""
     if (path / JOBS).exists():
         raise UserError(f"{path} holds a sweep, which only the command line runs. {how_to_resume(path)}")
     if not (path / CONFIG).exists():
         raise UserError(f"{path} is not a run: it has no {CONFIG}. Give the folder that was its `out`.")
     if (path / REPLAY).exists():
         raise UserError(f"{path} holds an attack on a finished run, which spent no privacy. Repeat `fedpriv attack`.")
-    scenario = _scenario(read_yaml(path / CONFIG), settings)
+    return _scenario(read_yaml(path / CONFIG), settings)
+
+
+def go_on(scenario: Scenario, path: Path, shelf: Shelf, progress: Progress) -> Result:
     result = planned(scenario, path)
     with working_on(path):
-        jobs = set_up_all(scenario, [run for run in result.runs if not Folder(run.folder).has_summary])
+        jobs = set_up_all(scenario, [run for run in result.runs if not Folder(run.folder).has_summary], shelf)
         for run, job in jobs.items():
             if Folder(run.folder).is_started:
                 origin = Origin.read(run.folder / ORIGIN)
@@ -54,8 +63,7 @@ def _scenario(written: dict[str, Any], settings: Mapping[str, Any]) -> Scenario:
     given = Layer.of(settings).settings
     if needless := given.keys() & {"scenario", "out"}:
         raise UserError(f"{min(needless)}: the run's folder already says it. Leave it out.")
-    if given.get("seed") is None:
-        given.pop("seed", None)
+    given = {key: value for key, value in given.items() if value is not None or key not in ("seed", "workers")}
     if not isinstance(written.get("seed"), int):
         raise UserError(f"seed: the run's {CONFIG} has lost it. Restore that file.")
     about, arms, own_arms = written.pop("about", {}), written.pop("arms", None), given.pop("arms", {})

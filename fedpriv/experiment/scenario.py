@@ -12,7 +12,8 @@ from typing import Any, Literal
 from fedpriv.errors import UserError
 from fedpriv.experiment import catalog, choices
 from fedpriv.experiment.config import Config
-from fedpriv.experiment.resolve import Layer, describe, resolve
+from fedpriv.experiment.layers import Layer
+from fedpriv.experiment.resolve import describe, resolve
 from fedpriv.rng import Key
 from fedpriv.settings import Count, Index
 from fedpriv.yamlfile import read_yaml
@@ -29,6 +30,7 @@ class Scenario:
     remarks: dict[str, str]  # shown beside an arm's results, such as a published figure
     repeats: int
     seed: int
+    workers: int | None  # the most runs at a time; by default one for each core
     is_single: bool  # one run, which goes straight into the output folder
 
     def config(self, arm: str, repeat: int) -> Config:
@@ -38,6 +40,9 @@ class Scenario:
             return replace(config, seed=self.seed)
         shared = root.child("federation", repeat).seed() if config.federation_seed is None else config.federation_seed
         return replace(config, seed=root.child(f"arm {arm}", repeat).seed(), federation_seed=shared)
+
+    def label(self, arm: str, repeat: int) -> str:
+        return self.name if self.is_single else arm if self.repeats == 1 else f"{arm} {repeat}"
 
     def about_arm(self, arm: str) -> dict[str, str]:
         return self.about | self._remark(arm)
@@ -50,7 +55,8 @@ class Scenario:
         for name, settings in arms.items():
             del settings["seed"]
             settings |= self._remark(name)
-        return {"about": self.about, "seed": self.seed, "repeats": self.repeats, "arms": arms}
+        cap = {"workers": self.workers} if self.workers else {}  # so that a resume keeps to it
+        return {"about": self.about, "seed": self.seed, "repeats": self.repeats, **cap, "arms": arms}
 
 
 def read_scenario(overrides: Mapping[str, Any]) -> Scenario:
@@ -62,6 +68,7 @@ def read_scenario(overrides: Mapping[str, Any]) -> Scenario:
     about |= choices.checked("about", _About, given.pop("about", {}))
     repeats = choices.checked("repeats", Count, given.pop("repeats", written.pop("repeats", 1)))
     seed = choices.checked("seed", Index | None, given.pop("seed", written.pop("seed", None)))
+    workers = choices.checked("workers", Count | None, given.pop("workers", written.pop("workers", None)))
     if "out" in written:
         raise UserError(f"out: {path} sets it, but a folder is written only once. Give out= when you run the scenario.")
     defined, wanted = written.pop("arms", None), given.pop("arms", None)
@@ -90,6 +97,7 @@ def read_scenario(overrides: Mapping[str, Any]) -> Scenario:
         remarks=remarks,
         repeats=repeats,
         seed=secrets.randbits(128) if seed is None else seed,
+        workers=workers,
         is_single=defined is None and repeats == 1,
     )
 

@@ -2,10 +2,13 @@
 
 import hashlib
 import json
+import os
 import shlex
 import shutil
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
+from datetime import datetime
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +41,16 @@ def is_begun(path: Path) -> bool:
 
 def how_to_resume(path: Path) -> str:
     return f"Go on with: fedpriv resume {shlex.quote(str(path))}"
+
+
+def new_folder(out: str | os.PathLike[str] | None, name: str, parent: Path = Path("runs")) -> Path:
+    """The `out` key: that folder if it is unused, and by default one in `parent`. It is not made yet."""
+    if out is not None:
+        check_unused(path := Path(out).expanduser())
+        return path
+    stem = f"{datetime.now():%Y-%m-%d_%H-%M-%S}_{name}"
+    candidates = (parent / (f"{stem}-{number}" if number else stem) for number in count())
+    return next(path for path in candidates if not path.exists())
 
 
 def check_unused(path: Path) -> None:

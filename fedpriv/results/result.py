@@ -1,6 +1,5 @@
 """Reading what a run or a scenario wrote. pandas is imported late, so that round 1 does not wait for it."""
 
-import csv
 import json
 import os
 from collections.abc import Callable
@@ -19,6 +18,7 @@ from fedpriv.errors import UserError
 from fedpriv.results.breakdown import Breakdown, Part
 from fedpriv.results.expectations import Check, check
 from fedpriv.results.folder import ATTACKS, BREAKDOWN, CONFIG, MODEL, REPORT, ROUNDS, SUMMARY, TABLE, how_to_resume
+from fedpriv.results.sheet import read_sheet
 from fedpriv.results.summary import FORMAT_VERSION, RoundLine, Summary
 from fedpriv.yamlfile import read_yaml
 
@@ -172,11 +172,11 @@ def load(folder: str | os.PathLike[str]) -> Result:
 def _listed(folder: Path) -> list[Run]:
     """The runs that its table names. A comparison's lie elsewhere."""
     try:
-        with (folder / TABLE).open(encoding="utf-8-sig", newline="") as file:
-            rows = [(row.get("folder"), row["arm"], int(row["repeat"])) for row in csv.DictReader(file)]
+        lines = read_sheet(folder / TABLE).to_dict("records")
+        rows = [(line.get("folder"), line["arm"], int(line["repeat"])) for line in lines]
         if not rows:
             raise ValueError("it has no rows")
-    except (csv.Error, KeyError, TypeError, ValueError) as error:
+    except (KeyError, ValueError) as error:
         raise UserError(f"{folder / TABLE} is damaged. Restore it, or open each run's own folder.") from error
     return [Run(folder / (place or f"{arm}/{repeat}"), arm, repeat) for place, arm, repeat in rows]
 

@@ -14,7 +14,7 @@ import pytest
 from stops import assert_same, files_of
 
 import fedpriv
-from fedpriv.cli import display, main
+from fedpriv.cli import bar, main
 from fedpriv.experiment import launch
 from fedpriv.results import files
 
@@ -23,8 +23,8 @@ RUN += ["privacy=central", "privacy.noise_multiplier=1", "eval_every=0"]
 SHORT = [*RUN, "rounds=4", "checkpoint_seconds=0"]
 WAITING = """
 import sys, time
-from fedpriv.cli import display, main
-display._Bar.stage = lambda *_: time.sleep(100)  # so that it cannot finish first
+from fedpriv.cli import bar, main
+bar.Bar.stage = lambda *_: time.sleep(100)  # so that it cannot finish first
 main(sys.argv[1:])
 """
 
@@ -106,7 +106,7 @@ def test_a_full_disk_leaves_the_last_checkpoint(tmp_path, monkeypatch, capsys, n
 def test_a_sweep_goes_on_with_its_broken_job_and_then_the_others(tmp_path, monkeypatch, capsys):
     sweep, left = ["run", "-m", *SHORT, "algorithm.lr=0.1,0.2,0.3"], iter(range(7, 0, -1))
     with monkeypatch.context() as patch:
-        patch.setattr(display._Bar, "round", lambda *_: next(left) > 1 or signal.raise_signal(signal.SIGTERM))
+        patch.setattr(bar.Bar, "round", lambda *_: next(left) > 1 or signal.raise_signal(signal.SIGTERM))
         assert main([*sweep, "out=broken"]) == 130
     assert capsys.readouterr().err.endswith(f"Interrupted. Go on with: fedpriv resume {tmp_path / 'broken'}\n")
     first = files_of(tmp_path / "broken/0")
