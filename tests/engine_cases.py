@@ -138,11 +138,11 @@ class Result:
     total: torch.Tensor
 
 
-def run(way, model, x, y, groups, rule, scales=None, clip=None):
+def run(way, model, x, y, groups, rule, scales=None, clip=None, starts=None):
     """`way` may be an engine. The total uses `scales`, or clips to `clip`, or is the plain sum."""
     engine = engine_for(model, x[:2], way) if isinstance(way, str) else way
     order, parts, total = [], [], 0
-    for updates in engine.train(Layout.of(model).read(model), x, y, groups, rule):
+    for updates in engine.train(Layout.of(model).read(model) if starts is None else starts, x, y, groups, rule):
         norms = updates.norms()
         chosen = torch.ones_like(norms) if scales is None else scales[updates.groups]
         if clip is not None:

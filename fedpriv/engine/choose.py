@@ -12,8 +12,8 @@ from fedpriv.engine.cohort import Cohort
 from fedpriv.engine.layout import Layout
 from fedpriv.engine.loop import Loop
 from fedpriv.engine.mapped import Mapped
-from fedpriv.engine.trace import trace
-from fedpriv.engine.vocabulary import UntraceableError
+from fedpriv.engine.passes import UnsupportedError
+from fedpriv.engine.traced.trace import trace
 from fedpriv.engine.work import Engine, Group, Rule
 from fedpriv.models.batch_norm import batch_norms
 from fedpriv.models.loss import Loss, standard_loss
@@ -37,7 +37,7 @@ def engine_for(model: nn.Module, example: Tensor, way: Way = "auto", loss: Loss 
         return _vectorized(model, example, loss, "it was asked for")
     try:
         program = trace(_private(model), example)
-    except UntraceableError as reason:
+    except UnsupportedError as reason:
         return _vectorized(model, example, loss, str(reason))
     layout = Layout.of(model)
     if way == "batched" or not program.ranks.keys() & layout.shapes.keys():
@@ -51,7 +51,7 @@ def _vectorized(model: nn.Module, example: Tensor, loss: Loss, why: str) -> Engi
     try:
         mapped = Mapped(_private(model), example)
         _compare(mapped, model, example)
-    except UntraceableError as reason:
+    except UnsupportedError as reason:
         causes = " and ".join(dict.fromkeys((why, str(reason))))
         return Loop(_private(model), loss, f"one group at a time, because {causes}")
     return Cohort(
@@ -75,7 +75,7 @@ def _compare(mapped: Mapped, model: nn.Module, example: Tensor) -> None:
         for engine in engines
     )
     if not (fast - slow).norm() <= _AGREEMENT * slow.norm():
-        raise UntraceableError("torch.vmap gave other gradients in a trial")
+        raise UnsupportedError("torch.vmap gave other gradients in a trial")
 
 
 def _private(model: nn.Module) -> nn.Module:

@@ -10,9 +10,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fedpriv.engine.gradients import Built, Gradients, Outer, total
-from fedpriv.engine.layers import Weight, stored
+from fedpriv.engine.gradients import Built, Gradients, Outer, squared_norms
+from fedpriv.engine.kernels import upload
 from fedpriv.engine.layout import Layout
+from fedpriv.engine.passes import Weight, stored
 
 Bands = Sequence[tuple[slice, Gradients]]  # one parameter's updates, for runs of groups; the others have none
 
@@ -97,27 +98,33 @@ class BandedUpdates:
 
     def norms(self) -> Tensor:
         squares = torch.zeros_like(self.losses, dtype=torch.float64)
-        for bands in self.bands.values():
-            for run, updates in bands:
-                squares[run].add_(updates.squared_norms())
+        for run, part in self._squares():
+            squares[run].add_(part)
         return squares.sqrt_().to(self.losses.dtype)
 
     def weighted_sum(self, scales: Tensor) -> Tensor:
+        self._squares()
         flat = self.losses.new_zeros(self.layout.size)
         for name, part in self.layout.split(flat).items():
-            if bands := self.bands.get(name):
-                summed = total([updates.sums(scales[None, run]) for run, updates in bands]).build()
-                stored(part).copy_(summed.view(stored(part).shape))
+            for run, updates in self.bands.get(name, ()):
+                updates.sums(scales[None, run]).add_to(part.view(1, -1))
+            if not (target := stored(part)).is_contiguous():
+                target.copy_(part.view(target.shape).clone())
         return flat
 
     def full(self, which: Tensor | None = None) -> Tensor:
-        positions = torch.arange(len(self.groups), device=self.losses.device)
-        positions = positions if which is None else positions[which]
+        self._squares()
+        positions = np.arange(len(self.groups))[slice(None) if which is None else which.numpy(force=True)]
         rows = self.losses.new_zeros(len(positions), self.layout.size)
         for name, part in self.layout.split(rows).items():
             target = stored(part, leading=1)
             for run, updates in self.bands.get(name, ()):
-                inside = (positions >= run.start) & (positions < run.stop)
+                inside = np.flatnonzero((positions >= run.start) & (positions < run.stop))
                 built = updates.measured(positions[inside] - run.start).unflatten(1, target.shape[1:])
-                target[run if which is None else inside] = built  # a slice copies much faster than a mask
+                target[run if which is None else upload(inside, rows.device)] = built  # a slice copies much faster
         return rows
+
+    def _squares(self) -> list[tuple[slice, Tensor]]:
+        """The squared norms of every band. Found together, they cost one wait for the device."""
+        bands = [band for bands in self.bands.values() for band in bands]
+        return list(zip([run for run, _ in bands], squared_norms([updates for _, updates in bands]), strict=True))

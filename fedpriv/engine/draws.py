@@ -5,10 +5,19 @@ import math
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch.nn import functional
 
 from fedpriv.rng import Key, standard_normal
 
+DROPOUTS = {functional.dropout, functional.dropout2d}
 _LEVELS = 2**16  # a dropout rate is met to within one in this many
+
+
+def mask_shape(dropout: object, x: torch.Tensor) -> tuple[int, ...] | None:
+    """The shape of one record's mask, or None where the first dimension is not that of records."""
+    if dropout is functional.dropout2d:
+        return (x.shape[1], 1, 1) if x.dim() == 4 else None
+    return tuple(x.shape[1:]) if x.dim() else None
 
 
 class Draws:

@@ -7,21 +7,23 @@ norm and its share of any sum. So a scale chosen from the norm bounds what is re
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
+
+from fedpriv.engine.kernels import add_products, keep_full_precision, products, upload
+from fedpriv.engine.schedule import Integers
 
 _BLOCK = 1024  # terms summed in low precision before the sum moves to float64
 _CANCELLATION = 32  # how far a Gram sum may fall below the sum of its terms' sizes
-_ROW_BLOCK = 128
-_LARGE_PRODUCT = 200_000_000  # multiplications
 _HUGE = 1e16  # beside a factor with a squared norm above this, underflow in the other factor could matter
 
 
 class Gradients(ABC):
     """A gradient for each owner, flattened."""
+
+    _checked: tuple[Tensor, list[int]] | None = None  # the squared norms and the doubtful, once they are known
 
     @abstractmethod
     def build(self, which: Tensor | slice = slice(None)) -> Tensor:
@@ -40,40 +42,47 @@ class Gradients(ABC):
     @abstractmethod
     def _sums(self, scales: Tensor, without: list[int]) -> "Gradients": ...
 
-    @cached_property
-    def _checked(self) -> tuple[Tensor, list[int]]:
-        squares = self._estimate()
-        doubtful = [] if squares.sum() < torch.inf else (~squares.isfinite()).nonzero().flatten().tolist()
-        for owner in doubtful:
-            squares[owner] = self._exact(owner).double().square().sum()
-        return squares, doubtful
-
-    def squared_norms(self) -> Tensor:
-        """In float64."""
-        return self._checked[0]
-
-    def measured(self, which: Tensor) -> Tensor:
-        """Like `build`, but a copy, and of the very gradients that `squared_norms` describes."""
-        rows = self.build(which)
-        for owner in self._checked[1]:
-            if (wanted := which == owner).any():
-                rows[wanted] = self._exact(owner)
-        return rows
-
     @abstractmethod
     def without(self, owners: list[int]) -> "Gradients":
         """With zeros for these owners."""
 
+    def measured(self, which: Integers) -> Tensor:
+        """Like `build`, but a copy, and of the very gradients that `squared_norms` describes."""
+        rows = self.build(upload(which, self._check()[0].device))
+        for owner in self._check()[1]:
+            for row in np.flatnonzero(which == owner).tolist():
+                rows[row] = self._exact(owner)
+        return rows
+
     def sums(self, scales: Tensor) -> "Gradients":
         """For each row of `scales`, the weighted sum of the next owners, one a column. Zero leaves an owner out."""
-        doubtful = self._checked[1]
+        doubtful = self._check()[1]
         sums = self._sums(scales, doubtful)
         for owner in doubtful:
             row, column = divmod(owner, scales.shape[1])
-            if scales[row, column] != 0:
-                sums = Built(sums.build())
-                sums.rows[row] += self._exact(owner).double() * scales[row, column]
+            sums, scale = Built(sums.build()), scales[row, column]
+            sums.rows[row] += (self._exact(owner).double() * scale).where(scale != 0, 0)
         return sums
+
+    def _check(self) -> tuple[Tensor, list[int]]:
+        if self._checked is None:
+            squared_norms([self])
+        assert self._checked is not None
+        return self._checked
+
+
+def squared_norms(parts: Sequence[Gradients]) -> list[Tensor]:
+    """Of each part's owners, in float64. The host waits for the device once, to learn who is doubtful."""
+    if new := [part for part in parts if part._checked is None]:
+        keep_full_precision()
+        estimates = [part._estimate() for part in new]
+        is_finite = np.isfinite(torch.cat(estimates).numpy(force=True))
+        for part, squares in zip(new, estimates, strict=True):
+            own, is_finite = is_finite[: squares.shape[0]], is_finite[squares.shape[0] :]
+            part._checked = squares, np.flatnonzero(~own).tolist()
+            for owner in part._checked[1]:
+                squares[owner] = part._exact(owner).double().square().sum()
+    return [part._check()[0] for part in parts]
 
 
 class Built(Gradients):
@@ -112,7 +121,7 @@ class Outer(Gradients):
         return products(self.left[which].mT, self.right[which]).flatten(1)
 
     def add_to(self, rows: Tensor) -> None:
-        rows.view(len(rows), self.left.shape[2], -1).baddbmm_(self.left.mT, self.right)
+        add_products(rows.view(rows.shape[0], self.left.shape[2], -1), self.left.mT, self.right)
 
     def without(self, owners: list[int]) -> "Outer":
         return Outer(_zeroed(self.left, owners), _zeroed(self.right, owners))
@@ -150,24 +159,6 @@ def total(parts: Sequence[Gradients]) -> Gradients:
     return Built(torch.stack([part.build() for part in parts]).sum(0))
 
 
-def products(left: Tensor, right: Tensor) -> Tensor:
-    """`torch.bmm`, which would leave all threads but one idle on a single pair."""
-    return (left[0] @ right[0])[None] if len(left) == 1 else torch.bmm(left, right)
-
-
-def linear(rows: Tensor, weight: Tensor) -> Tensor:
-    """`rows @ weight.T`. A large one runs as a convolution, which on AMD processors is up to a third faster.
-
-    A kernel is compiled for each shape, so the convolution gets whole blocks of rows, and the rest goes the usual way.
-    """
-    whole = rows.shape[:-1].numel() // _ROW_BLOCK * _ROW_BLOCK
-    if whole * weight.numel() < _LARGE_PRODUCT or not rows.is_cpu or rows.dtype != torch.float32:
-        return functional.linear(rows, weight)
-    leading, rows = rows.shape[:-1], rows.flatten(0, -2)
-    image = torch.conv2d(rows[None, :whole, None].permute(0, 3, 1, 2), weight[:, :, None, None])
-    return torch.cat([image[0, :, :, 0].T, rows[whole:] @ weight.T]).view(*leading, -1)
-
-
 def _squared_norms(rows: Tensor) -> Tensor:
     if rows.shape[1] <= _BLOCK:
         return torch.linalg.vector_norm(rows, dim=1).double().square_()  # type: ignore[no-any-return]
@@ -177,4 +168,4 @@ def _squared_norms(rows: Tensor) -> Tensor:
 
 
 def _zeroed(values: Tensor, owners: list[int]) -> Tensor:
-    return values.index_fill(0, torch.tensor(owners, device=values.device), 0) if owners else values
+    return values.index_fill(0, upload(np.array(owners), values.device), 0) if owners else values

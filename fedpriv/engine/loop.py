@@ -12,8 +12,8 @@ from torch import Tensor, nn
 
 from fedpriv.engine.draws import Draws
 from fedpriv.engine.layout import Layout
+from fedpriv.engine.rewritten.training_mode import TrainingMode
 from fedpriv.engine.seeding import seeded
-from fedpriv.engine.training_mode import TrainingMode
 from fedpriv.engine.work import Group, Rule, Updates
 from fedpriv.errors import RunError
 from fedpriv.models.loss import Loss

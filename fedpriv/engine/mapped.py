@@ -14,13 +14,13 @@ from torch import Tensor, nn
 
 from fedpriv.engine.draws import Draws
 from fedpriv.engine.gradients import Built, Gradients
-from fedpriv.engine.layers import Pass, Weight, stored, unstored
+from fedpriv.engine.kernels import gradients_of, upload
 from fedpriv.engine.layout import Layout
-from fedpriv.engine.program import Cost, RecordLosses
+from fedpriv.engine.passes import Cost, Pass, UnsupportedError, Weight, stored, unstored
 from fedpriv.engine.purity import pure
-from fedpriv.engine.schedule import Integers
-from fedpriv.engine.training_mode import TrainingMode
-from fedpriv.engine.vocabulary import UntraceableError
+from fedpriv.engine.rewritten.training_mode import TrainingMode
+from fedpriv.engine.schedule import Integers, Step
+from fedpriv.models.loss import Loss
 from fedpriv.rng import Key
 
 _FEWEST_RECURRENT = 5  # unrolling costs as much Python for a few owners as for many
@@ -29,7 +29,7 @@ _PRODUCTS_PER_ACTIVATION = 50  # a guess, which only decides how much padding is
 
 
 class Mapped:
-    """Takes `model` over. Raises `UntraceableError` unless it vectorizes."""
+    """Takes `model` over. Raises `UnsupportedError` unless it vectorizes."""
 
     headless = None
     splits_batches = False
@@ -55,31 +55,32 @@ class Mapped:
             return tensor.detach()
 
         draws = [Draws(Key.from_seed(0)) for _ in range(2)]
-        state = Pass(2, records, np.full(2, records), False, weights, lambda: draws)
+        step = Step(np.zeros((2, records), np.int64), np.full(2, records), np.ones(2))
         x = record.expand(2 * records, *record.shape[1:]).clone()
+        ones = torch.ones(len(x), device=x.device)
+        work = Pass(step, x, ones, ones, False, weights, lambda: draws)
         try:
             with warnings.catch_warnings(), torch.autograd.graph.saved_tensors_hooks(count, lambda same: same):
                 warnings.filterwarnings("error", "There is a performance drop")  # torch would loop, and say so
-                self.differentiate(state, x, lambda outputs, rows: outputs.sum(1), torch.ones(len(x), device=x.device))
+                self.differentiate(work, lambda outputs, labels: outputs.sum(1))
         except Exception as error:  # the module is the user's, and may fail in any way
-            raise UntraceableError(f"torch.vmap stops with: {str(error).partition('. ')[0]}") from error
+            raise UnsupportedError(f"torch.vmap stops with: {str(error).partition('. ')[0]}") from error
         return sum(held)
 
-    def differentiate(
-        self, state: Pass, x: Tensor, loss: RecordLosses, scales: Tensor
-    ) -> tuple[Tensor, dict[str, Gradients]]:
-        owners = len(x) if state.by_record else state.groups
-        width, losses = len(x) // owners, scales.new_zeros(len(x))
-        sizes = state.real.ravel().astype(np.int64) if state.by_record else state.sizes
+    def differentiate(self, work: Pass, loss: Loss) -> tuple[Tensor, dict[str, Gradients]]:
+        x, step = work.x, work.step
+        sizes = step.real.ravel().astype(np.int64) if work.by_record else step.sizes
+        owners, width, losses = len(sizes), len(x) // len(sizes), work.scales.new_zeros(len(x))
         found: dict[str, Tensor] = {}
         for size in np.unique(sizes[sizes > 0]).tolist():  # unequal batches go apart, since padding could mix in
             members = np.flatnonzero(sizes == size)
-            groups = members // state.real.shape[1] if state.by_record else members
-            rows = torch.as_tensor((members[:, None] * width + np.arange(size)).ravel(), device=x.device)
-            weights = {name: _leaves(weight.values, groups) for name, weight in state.weights.items()}
+            groups = members // step.rows.shape[1] if work.by_record else members
+            rows = upload((members[:, None] * width + np.arange(size)).ravel(), x.device)
+            weights = {name: _leaves(weight.values, groups) for name, weight in work.weights.items()}
             with torch.enable_grad():
-                each = loss(self._outputs(weights, x[rows], [state.draws()[group] for group in groups.tolist()]), rows)
-                parts = torch.autograd.grad(each, list(weights.values()), scales[rows], materialize_grads=True)
+                outputs = self._outputs(weights, x[rows], [work.draws()[group] for group in groups.tolist()])
+                each = loss(outputs, work.y[rows])
+            parts = gradients_of(each, list(weights.values()), work.scales[rows])
             losses[rows] = each.detach().to(losses)
             for name, part in zip(weights, parts, strict=True):
                 part = stored(part, leading=1).reshape(len(members), -1)
@@ -88,23 +89,22 @@ class Mapped:
                     continue
                 if name not in found:
                     found[name] = part.new_zeros(owners, part.shape[1])
-                found[name].index_copy_(0, torch.as_tensor(members, device=x.device), part)
+                found[name].index_copy_(0, upload(members, x.device), part)
         return losses, {name: Built(rows) for name, rows in found.items()}
 
     def _outputs(self, weights: dict[str, Tensor], x: Tensor, draws: Sequence[Draws]) -> Tensor:
         vectorized = len(draws) >= self._fewest
 
-        def forward(own: dict[str, Tensor], batch: Tensor, owner: Tensor) -> Tensor:
-            kept = partial(_kept, draws, owner) if vectorized else partial(_kept, [draws[int(owner)]], owner * 0)
-            with TrainingMode(kept, vectorized):
+        def forward(own: dict[str, Tensor], batch: Tensor, owner: Tensor | int) -> Tensor:
+            with TrainingMode(partial(_kept, draws, owner), vectorized):
                 out: Tensor = torch.func.functional_call(self._model, own, (batch,))
             return out
 
-        batches, owners = x.unflatten(0, (len(draws), -1)), torch.arange(len(draws), device=x.device)
+        batches = x.unflatten(0, (len(draws), -1))
         if vectorized:
-            return torch.flatten(torch.vmap(forward)(weights, batches, owners), 0, 1)
+            return torch.flatten(torch.vmap(forward)(weights, batches, torch.arange(len(draws), device=x.device)), 0, 1)
         rows = [dict(zip(weights, row, strict=True)) for row in zip(*map(torch.unbind, weights.values()), strict=True)]
-        return torch.cat(list(map(forward, rows, batches, owners)))
+        return torch.cat(list(map(forward, rows, batches, range(len(draws)))))
 
 
 def _leaves(values: Tensor, groups: Integers) -> Tensor:
@@ -112,10 +112,13 @@ def _leaves(values: Tensor, groups: Integers) -> Tensor:
     if len(values) == 1:
         values = values.expand(len(groups), *values.shape[1:])
     elif not np.array_equal(groups, np.arange(len(values))):
-        values = values.index_select(0, torch.as_tensor(groups, device=values.device))
+        values = values.index_select(0, upload(groups, values.device))
     return unstored(values, leading=1).detach().requires_grad_()
 
 
-def _kept(draws: Sequence[Draws], owner: Tensor, site: int, rows: int, width: int, rate: float) -> Tensor:
+def _kept(draws: Sequence[Draws], owner: Tensor | int, site: int, rows: int, width: int, rate: float) -> Tensor:
+    """Under `torch.vmap`, `owner` is a tensor that stands for them all."""
+    if isinstance(owner, int):
+        return torch.from_numpy(draws[owner].kept(site, rows, width, rate).view(np.uint8))
     masks = np.stack([each.kept(site, rows, width, rate) for each in draws]).view(np.uint8)
-    return torch.from_numpy(masks).to(owner.device).index_select(0, owner[None])[0]
+    return upload(masks, owner.device).index_select(0, owner[None])[0]

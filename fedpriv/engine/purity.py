@@ -8,22 +8,22 @@ from contextlib import contextmanager
 import numpy as np
 from torch import nn
 
-from fedpriv.engine.vocabulary import UntraceableError
+from fedpriv.engine.passes import UnsupportedError
 from fedpriv.models.snapshot import Snapshot
 
 
 @contextmanager
 def pure(model: nn.Module, may_keep_tensors: bool) -> Iterator[None]:
-    """Raises `UntraceableError` if the block changes the module, or draws from Python's or NumPy's generator."""
+    """Raises `UnsupportedError` if the block changes the module, or draws from Python's or NumPy's generator."""
     for name, layer in model.named_modules():
         if layer._backward_hooks or layer._backward_pre_hooks:
-            raise UntraceableError(f"layer '{name}' has a backward hook")
+            raise UnsupportedError(f"layer '{name}' has a backward hook")
     generators, before = _global_generators(), Snapshot(model)
     yield
     if _global_generators() != generators:
-        raise UntraceableError("its forward pass draws random numbers outside torch")
+        raise UnsupportedError("its forward pass draws random numbers outside torch")
     if place := before.change(ignoring_tensors=may_keep_tensors):
-        raise UntraceableError(f"its forward pass changes '{place}'")
+        raise UnsupportedError(f"its forward pass changes '{place}'")
 
 
 def _global_generators() -> bytes:

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,6 +26,19 @@ class Step:
     sizes: Integers
     divisors: NDArray[np.float64]
 
+    @cached_property
+    def real(self) -> NDArray[np.bool_]:
+        """Which of `rows` are not padding."""
+        return np.arange(self.rows.shape[1]) < self.sizes[:, None]
+
+    def parts(self, columns: int) -> "list[Step]":
+        """Cut into as few equal parts as keep each within so many columns. If every batch is empty, there are none."""
+        width = self.rows.shape[1]
+        if (count := -(-width // columns)) <= 1:
+            return [self] * count
+        cuts = pairwise(width * part // count for part in range(count + 1))
+        return [Step(self.rows[:, a:b], (self.sizes - a).clip(0, b - a), self.divisors) for a, b in cuts]
+
 
 class Schedule:
     def __init__(self, groups: Sequence[Group]) -> None:
@@ -37,15 +52,15 @@ class Schedule:
         self._widths = np.zeros(len(groups), np.int64)
         np.maximum.at(self._widths, np.repeat(np.arange(len(groups)), self._steps), self._sizes)
 
-    def chunks(self, capacity: Callable[[int, int], int], overhead: float) -> Iterator[Integers]:
+    def chunks(self, capacity: Callable[[Integers, int], int], overhead: float) -> Iterator[Integers]:
         """The groups, longest first, cut into chunks.
 
-        `capacity(steps, width)` is how many groups of that many steps and that largest batch fit in a chunk.
+        `capacity(steps, width)` is how many of the groups with these steps fit in a chunk with that largest batch.
         `overhead` is the fixed cost of a step, in records.
         """
         left = np.lexsort((-self._widths, -self._steps))
         while len(left):
-            steps, width = int(self._steps[left[0]]), int(self._widths[left[0]])
+            steps, width = self._steps[left], int(self._widths[left[0]])
             fit = capacity(steps, width)
             widest = np.maximum.accumulate(self._widths[left[:fit]])
             for wider in np.unique(widest[widest > width]):  # a shorter group may have larger batches

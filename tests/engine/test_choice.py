@@ -11,8 +11,8 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 
 from fedpriv.engine import Layout, Rule, engine_for
-from fedpriv.engine.convolution import Convolution
-from fedpriv.engine.trace import trace
+from fedpriv.engine.traced.convolution import Convolution
+from fedpriv.engine.traced.trace import trace
 from fedpriv.models import DssgdCnn
 from fedpriv.space import Space
 

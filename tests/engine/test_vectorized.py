@@ -9,7 +9,8 @@ from torch import nn
 from torch.nn import functional as F
 from torch.testing import assert_close
 
-from fedpriv.engine import Layout, Rule, cohort, engine_for, mapped, training_mode
+from fedpriv.engine import Layout, Rule, engine_for, mapped, sizing
+from fedpriv.engine.rewritten import training_mode
 from fedpriv.models import Lstm
 from fedpriv.rng import Key
 from fedpriv.space import Space
@@ -118,7 +119,7 @@ def test_it_equals_the_loop(build):
         (groups_of([[0, 1]], [[2, 3, 4]], [[]]), Rule(0.1, 2.0), 10**7),
         (groups_of([[0, 1]], [[2, 3]]), Rule(0.1), 10**7),
     ]:
-        with mock.patch.object(cohort, "_PASS_FLOATS", floats):
+        with mock.patch.object(sizing, "_PASS_FLOATS", floats):
             found = run(engine, model, x, y, groups, rule)
         assert_close(vars(found), vars(run("loop", model, x, y, groups, rule)), rtol=1e-6, atol=1e-8)
 

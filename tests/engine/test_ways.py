@@ -16,7 +16,7 @@ from torch import nn
 from torch.nn import functional as F
 from torch.testing import assert_close
 
-from fedpriv.engine import Layout, Rule, cohort, engine_for
+from fedpriv.engine import Layout, Rule, engine_for, sizing
 
 WAYS = ("loop", *FAST_WAYS)
 batches = st.lists(st.lists(st.lists(st.integers(0, 23), max_size=4), max_size=3), min_size=1, max_size=4)
@@ -39,10 +39,26 @@ def test_fast_ways_equal_the_loop(name, batches, rule, divisor, pass_floats):
     expected = run(engines["loop"], model, x, y, groups, rule, scales)
     for way in FAST_WAYS:
         assert engines[way].description.startswith(("batched", "factored"))
-        with mock.patch.object(cohort, "_PASS_FLOATS", pass_floats):
+        with mock.patch.object(sizing, "_PASS_FLOATS", pass_floats):
             assert_close(
                 vars(run(engines[way], model, x, y, groups, rule, scales)), vars(expected), rtol=1e-7, atol=1e-9
             )
+
+
+@pytest.mark.parametrize("own_starts", [False, True])
+@settings(max_examples=15, derandomize=True, deadline=None, database=None)
+@given(
+    st.lists(st.lists(st.lists(st.integers(0, 23), max_size=3), max_size=9), min_size=1, max_size=5), st.integers(1, 7)
+)
+def test_long_groups_go_in_legs(own_starts, batches, leg):
+    model, x, y, engines = prepared("mlp")
+    groups, weights = groups_of([[0, 1]] * 8, *batches), Layout.of(model).read(model)
+    starts = weights * torch.linspace(1, 2, len(groups))[:, None] if own_starts else weights
+    with mock.patch.multiple(sizing, _LEG=0, _SHORTEST_LEG=leg):
+        found, expected = (
+            run(engines[way], model, x, y, groups, Rule(0.05), starts=starts) for way in ("auto", "loop")
+        )
+    assert_close(vars(found), vars(expected), rtol=1e-7, atol=1e-9)
 
 
 @pytest.mark.parametrize("name", MODELS)

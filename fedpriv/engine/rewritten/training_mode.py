@@ -10,8 +10,9 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from fedpriv.engine import attention, recurrence
-from fedpriv.engine.vocabulary import DROPOUTS, mask_shape
+from fedpriv.engine.draws import DROPOUTS, mask_shape
+from fedpriv.engine.kernels import upload
+from fedpriv.engine.rewritten import attention, recurrence
 
 Kept = Callable[[int, int, int, float], Tensor]  # masks of 0 and 1, from site, rows, width and rate
 
@@ -46,7 +47,7 @@ class TrainingMode(TorchFunctionMode):
             return func(x, p, training, inplace)
         kept = self._kept(self._site, len(x), math.prod(shape), p)
         self._site += 1
-        mask = kept.to(x).view(len(x), *shape).mul_(1 / (1 - p))
+        mask = upload(kept, x.device).to(x.dtype).view(len(x), *shape).mul_(1 / (1 - p))
         return x.mul_(mask) if inplace else x * mask
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fedpriv.engine.layers import tanh
+from fedpriv.engine.kernels import tanh
 
 
 def lstm(x: Tensor, hidden: Tensor, cell: Tensor, *weights: Tensor) -> tuple[Tensor, ...]:
@@ -32,7 +32,7 @@ def gru(x: Tensor, hidden: Tensor, *weights: Tensor) -> tuple[Tensor, ...]:
         history.append(hidden.detach())
         reset, update, new = given.chunk(3, 2)
         own_reset, own_update, own_new = (offset + hidden @ matrix).chunk(3, 2)
-        new = tanh(torch.addcmul(new, (reset + own_reset).sigmoid(), own_new))
+        new = torch.tanh(torch.addcmul(new, (reset + own_reset).sigmoid(), own_new))
         outs.append(hidden := torch.lerp(new, hidden, (update + own_update).sigmoid()))
     return torch.stack(outs, 2), hidden
 

@@ -9,19 +9,20 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from fedpriv.engine.convolution import Convolution, Pair, Shift, pair
-from fedpriv.engine.layers import Call, Tanh
-from fedpriv.engine.program import Node
+from fedpriv.engine.traced.convolution import Convolution, Shift, pair
+from fedpriv.engine.traced.functions import Add, Call, MaxPool, Operand, Pair, Relu, Tanh
+from fedpriv.engine.traced.operation import Layer, Operation
+from fedpriv.engine.traced.program import Node
 
 _MAX_POOLS = (functional.max_pool2d, torch.max_pool2d)
 _TANHS = (torch.tanh, Tensor.tanh)
-_RISING = (*_TANHS, functional.relu, torch.relu, Tensor.relu, torch.sigmoid, Tensor.sigmoid)
+_RELUS = (functional.relu, torch.relu, Tensor.relu)
+_RISING = (*_TANHS, *_RELUS, torch.sigmoid, Tensor.sigmoid)
 _WORTH_CROPPING = 0.85  # a crop may cost a copy of the input, so it must leave at most this share of the outputs
 
 
 def simplified(nodes: Sequence[Node], output: int) -> list[Node]:
-    nodes = _shifted_last(_cropped(_pooled_first(_needed(nodes, output))))
-    return [replace(node, operation=Tanh()) if _calls(node, _TANHS) else node for node in nodes]
+    return _written_out(_shifted_last(_cropped(_pooled_first(_needed(nodes, output)))))
 
 
 def _needed(nodes: Sequence[Node], output: int) -> list[Node]:
@@ -60,8 +61,10 @@ def _cropped(nodes: list[Node]) -> list[Node]:
                 continue
             nodes[index - 1] = replace(node, operation=replace(convolution, size=size), shape=(node.shape[0], *size))
             needs: Pair | None = convolution.reach(size)
+        elif window := _window(node):
+            needs = pair([(count - 1) * step + span for count, span, step in zip(size, *window, strict=True)])
         else:
-            needs = size if _calls(node, _RISING) else _pool_reach(node, size)
+            needs = size if _calls(node, _RISING) else None
         source = node.inputs[0]
         if needs is not None and min(needs) > 0 and source and readers[source] == 1:
             read[source] = pair([*map(min, needs, nodes[source - 1].shape[1:])])
@@ -75,18 +78,37 @@ def _shifted_last(nodes: list[Node]) -> list[Node]:
     for node in nodes:
         source = node.inputs[0]
         rewritten.append(replace(node, inputs=tuple(position[index] for index in node.inputs)))
-        if _calls(node, _MAX_POOLS) and source and readers[source] == 1:
+        if _calls(node, _MAX_POOLS) and _window(node) and source and readers[source] == 1:
             before = rewritten[position[source] - 1]
             shrinks = 2 * math.prod(node.shape) <= math.prod(before.shape)
             if shrinks and isinstance(convolution := before.operation, Convolution) and convolution.bias is not None:
                 rewritten[position[source] - 1] = replace(before, operation=replace(convolution, bias=None))
-                rewritten.append(Node(Shift(convolution.bias), (len(rewritten),), node.shape))
+                rewritten.append(Node(Shift(None, convolution.bias), (len(rewritten),), node.shape))
         position.append(len(rewritten))
     return rewritten
 
 
-def _pool_reach(node: Node, size: Pair) -> Pair | None:
-    """How much of its input a plain pool reads for this much output."""
+def _written_out(nodes: list[Node]) -> list[Node]:
+    """The calls that have a class of their own take it, and overwrite an input that nothing else will read."""
+    readers, rewritten = _readers(nodes), list[Node]()
+    for node in nodes:
+        operation: Operation = node.operation
+        source = node.inputs[0]
+        is_spare = readers[source] == 1 <= source and isinstance(rewritten[source - 1].operation, Layer | Add | MaxPool)
+        if _calls(node, _RELUS):
+            operation = Relu(is_spare)
+        elif _calls(node, _TANHS):
+            operation = Tanh(is_spare)
+        elif operation in (Call(add, (Operand(0), Operand(1)), {}, "either") for add in (torch.add, Tensor.add)):
+            operation = Add(is_spare)
+        elif _calls(node, _MAX_POOLS) and (window := _window(node)):
+            operation = MaxPool(*window)
+        rewritten.append(replace(node, operation=operation))
+    return rewritten
+
+
+def _window(node: Node) -> tuple[Pair, Pair] | None:
+    """The kernel and the stride, if this is a plain pool."""
     if not isinstance(call := node.operation, Call) or not _calls(node, (*_MAX_POOLS, functional.avg_pool2d)):
         return None
     names = ["input", "kernel_size", "stride", "padding", *["dilation"] * _calls(node, _MAX_POOLS), "ceil_mode"]
@@ -94,8 +116,7 @@ def _pool_reach(node: Node, size: Pair) -> Pair | None:
     is_plain = pair(settings.get("padding", 0)) == (0, 0) and pair(settings.get("dilation", 1)) == (1, 1)
     if not is_plain or settings.get("ceil_mode"):
         return None
-    kernel, stride = pair(settings["kernel_size"]), pair(settings.get("stride") or settings["kernel_size"])
-    return pair([(count - 1) * step + span for count, step, span in zip(size, stride, kernel, strict=True)])
+    return pair(settings["kernel_size"]), pair(settings.get("stride") or settings["kernel_size"])
 
 
 def _readers(nodes: Sequence[Node]) -> Counter[int]:

@@ -11,36 +11,33 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from fedpriv.engine import vocabulary
-from fedpriv.engine.convolution import Convolution, pair
-from fedpriv.engine.forms import Form
-from fedpriv.engine.layers import (
-    Call,
-    Dense,
-    Dropout,
-    Operand,
-    Operation,
-    Reshape,
-    replaced,
-)
-from fedpriv.engine.norms import FixedNorm, GroupNorm, LayerNorm
-from fedpriv.engine.program import Node, Program
+from fedpriv.engine.draws import DROPOUTS, mask_shape
+from fedpriv.engine.layout import Layout
+from fedpriv.engine.passes import UnsupportedError
 from fedpriv.engine.purity import pure
-from fedpriv.engine.rewrite import simplified
-from fedpriv.engine.vocabulary import UntraceableError
+from fedpriv.engine.traced import vocabulary
+from fedpriv.engine.traced.convolution import Convolution, pair
+from fedpriv.engine.traced.dense import Dense
+from fedpriv.engine.traced.forms import Form
+from fedpriv.engine.traced.functions import Call, Dropout, Operand, Reshape, replaced
+from fedpriv.engine.traced.norms import FixedNorm, GroupNorm, LayerNorm
+from fedpriv.engine.traced.operation import Operation
+from fedpriv.engine.traced.program import Node, Program
+from fedpriv.engine.traced.rewrite import simplified
 
 # A module may read its batch size. These must all give one program; a size costs nothing, as no values are computed.
 _BATCH_SIZES = (2, 3, 1, 10, 2**16 + 1)
 
 
 def trace(model: nn.Module, example: Tensor) -> Program:
-    """Raises `UntraceableError`, with the reason, unless the program is sure to do what the module does."""
+    """Raises `UnsupportedError`, with the reason, unless the program is sure to do what the module does."""
     tensors = {**dict(model.named_parameters()), **dict(model.named_buffers())}
     with pure(model, may_keep_tensors=True):  # a stand-in that it keeps is of no use in the next call
         first, *others = (_Recorder(tensors, size).record(model, example) for size in _BATCH_SIZES)
     if any(other != first for other in others):
-        raise UntraceableError("its forward pass changes with the batch size or from call to call")
-    return Program(first, tuple(example.shape[1:]), {name: tensor.detach() for name, tensor in tensors.items()})
+        raise UnsupportedError("its forward pass changes with the batch size or from call to call")
+    constants = {name: tensor.detach() for name, tensor in tensors.items()}
+    return Program(first, tuple(example.shape[1:]), constants, frozenset(Layout.of(model).shapes))
 
 
 class _Recorder(TorchFunctionMode):
@@ -62,9 +59,9 @@ class _Recorder(TorchFunctionMode):
             with torch.enable_grad(), self:
                 logits = model(x)
         except Exception as error:  # the module is the user's, and may reject a stand-in in any way
-            raise UntraceableError(f"tracing it raised {error!r}") from error
+            raise UnsupportedError(f"tracing it raised {error!r}") from error
         if not isinstance(logits, Tensor) or logits.dim() != 2 or not self._trains:
-            raise UntraceableError("its output is not one row of trainable logits for each record")
+            raise UnsupportedError("its output is not one row of trainable logits for each record")
         return simplified(self._nodes, self._index(logits))
 
     def __torch_function__(
@@ -74,7 +71,7 @@ class _Recorder(TorchFunctionMode):
         if func in vocabulary.QUERIES:
             return func(*args, **kwargs)
         if not torch.is_grad_enabled():
-            raise UntraceableError("it runs a custom autograd function, or turns gradients off")
+            raise UnsupportedError("it runs a custom autograd function, or turns gradients off")
         in_place = kwargs.pop("inplace", False) or func in vocabulary.IN_PLACE
         func = vocabulary.IN_PLACE.get(func, func)
         out = self._record(func, tuple(args), kwargs)
@@ -92,16 +89,16 @@ class _Recorder(TorchFunctionMode):
             self._index(x := args[0])
             out = func(*args, **kwargs)
             if out.dtype != x.dtype or out.shape[:1] != x.shape[:1]:
-                raise UntraceableError(f"{func.__name__} moves values between records")
+                raise UnsupportedError(f"{func.__name__} moves values between records")
             return self._add(Reshape(tuple(out.shape[1:])), [x], out[:1], shares=x)
-        if func in vocabulary.DROPOUTS:
+        if func in DROPOUTS:
             return self._dropout(func, args[0], **kwargs)
         if func in _LAYERS:
             x, operation = _LAYERS[func](self, *args, **kwargs)
             self._index(x)
             return self._add(operation, [x], self._on_one_record(func, args, kwargs))
         if func not in vocabulary.CALLS:
-            raise UntraceableError(f"it calls {vocabulary.name_of(func)}, which has no batched form")
+            raise UnsupportedError(f"it calls {vocabulary.name_of(func)}, which has no batched form")
         return self._call(func, args, kwargs)
 
     def _call(self, func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tensor:
@@ -114,7 +111,7 @@ class _Recorder(TorchFunctionMode):
                 inputs.append(tensor)
                 return Operand(len(inputs) - 1)
             if tensor.requires_grad:
-                raise UntraceableError(f"it passes parameter '{self._names[id(tensor)]}' to {func.__name__}")
+                raise UnsupportedError(f"it passes parameter '{self._names[id(tensor)]}' to {func.__name__}")
             constants.append(tensor)
             return Operand(self._names[id(tensor)])
 
@@ -122,7 +119,7 @@ class _Recorder(TorchFunctionMode):
         form: Form = vocabulary.form_of(func, args, kwargs, inputs, constants)
         out = self._on_one_record(func, args, kwargs)
         if not isinstance(out, Tensor) or not out.is_floating_point():
-            raise UntraceableError(f"{func.__name__} does not return one tensor of floats")
+            raise UnsupportedError(f"{func.__name__} does not return one tensor of floats")
         return self._add(
             Call(func, positional, named, form), inputs, out, inputs[0] if func in vocabulary.VIEWS else None
         )
@@ -131,8 +128,8 @@ class _Recorder(TorchFunctionMode):
         self._index(x)
         if not training or p == 0:
             return x
-        if not 0 < p < 1 or (shape := vocabulary.mask_shape(func, x)) is None:
-            raise UntraceableError(f"it calls {func.__name__} at rate {p} on {x.dim()} dimensions")
+        if not 0 < p < 1 or (shape := mask_shape(func, x)) is None:
+            raise UnsupportedError(f"it calls {func.__name__} at rate {p} on {x.dim()} dimensions")
         self._sites += 1
         return self._add(Dropout(self._sites - 1, p, shape), [x], x[:1])
 
@@ -216,4 +213,4 @@ _LAYERS: dict[object, Callable[..., tuple[Tensor, Operation]]] = {
 
 def _require(condition: bool, otherwise: str) -> None:
     if not condition:
-        raise UntraceableError(otherwise)
+        raise UnsupportedError(otherwise)

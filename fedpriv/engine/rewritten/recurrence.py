@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fedpriv.engine import cells
-from fedpriv.engine.attention import Drop
+from fedpriv.engine.rewritten import cells
+from fedpriv.engine.rewritten.attention import Drop
 
 
 def layers(kernel: Callable[..., Any], drop: Drop, vectorized: bool, x: Tensor, start: Any, *args: Any) -> Any:

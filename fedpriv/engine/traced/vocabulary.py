@@ -7,13 +7,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from fedpriv.engine.forms import Form
+from fedpriv.engine.passes import UnsupportedError
+from fedpriv.engine.traced.forms import Form
 
 Function = Callable[..., Any]
-
-
-class UntraceableError(BaseException):
-    """The module must take the loop, and the message says why. Not an `Exception`, which the module might catch."""
 
 
 def _spellings(names: str) -> set[Function]:
@@ -37,7 +34,6 @@ QUERIES = _spellings("size dim numel __len__ is_floating_point") | {
     getattr(Tensor, name).__get__ for name in ("shape", "ndim", "dtype", "device")
 }
 RESHAPES = _spellings("view reshape flatten unflatten squeeze unsqueeze")
-DROPOUTS = {functional.dropout, functional.dropout2d}
 VIEWS = _CASTS | _TRANSPOSES | _PERMUTES | {Tensor.__getitem__}
 CALLS = _ELEMENTWISE | _POOLS | _ALONG_DIM | VIEWS
 IN_PLACE: dict[Function, Function] = {
@@ -53,13 +49,6 @@ def name_of(function: Function) -> str:
     return name_of(function.__self__) if name == "__get__" else name  # type: ignore[attr-defined]
 
 
-def mask_shape(dropout: Function, x: Tensor) -> tuple[int, ...] | None:
-    """The shape of one record's mask, or None where the first dimension is not that of records."""
-    if dropout is functional.dropout2d:
-        return (x.shape[1], 1, 1) if x.dim() == 4 else None
-    return tuple(x.shape[1:]) if x.dim() else None
-
-
 def form_of(
     function: Function, args: Sequence[Any], kwargs: dict[str, Any], inputs: list[Tensor], constants: list[Tensor]
 ) -> Form:
@@ -72,7 +61,7 @@ def form_of(
             return "images"
         if not constants and _spares_first_dim(function, args[1:], kwargs, dims):
             return "records"
-    raise UntraceableError(f"{name_of(function)} may mix the records of a batch")
+    raise UnsupportedError(f"{name_of(function)} may mix the records of a batch")
 
 
 def _spares_first_dim(function: Function, args: Sequence[Any], kwargs: dict[str, Any], dims: int) -> bool:
