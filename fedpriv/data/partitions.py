@@ -119,7 +119,7 @@ class RareClass:
                 f"Choose one from 0 to {int(train.y.max())} that occurs."
             )
         rows = np.delete(np.arange(len(train)), rare[max(1, round(self.keep * len(rare))) :])
-        dealt = Iid().split(Records(train.x[:, :0][rows], train.y[rows]), clients, key)  # no input is copied
+        dealt = Iid().split(Records(train.y[rows], train.y[rows]), clients, key)  # no input is copied
         return Holdings(rows[dealt.rows], dealt.offsets)
 
 

@@ -26,9 +26,9 @@ class Sites:
         if train.user is not None and not self.all_records:
             shuffled = key.child("record of each user").generator().permutation(rows)
             rows = shuffled[np.unique(train.user[shuffled], return_index=True)[1]]
-        x, y = train.x[:, :0][rows], train.y[rows]  # no input is copied
+        y = train.y[rows]  # it stands in for the inputs too, so that none is copied
         if train.site is None:
-            dealt = Iid().split(Records(x, y), clients or min(_UNNAMED_SITES, len(rows)), key)
+            dealt = Iid().split(Records(y, y), clients or min(_UNNAMED_SITES, len(rows)), key)
         else:
-            dealt = Natural().split(Records(x, y, user=train.site[rows]), clients, key)
+            dealt = Natural().split(Records(y, y, user=train.site[rows]), clients, key)
         return Holdings(rows[dealt.rows], dealt.offsets)
