@@ -39,7 +39,10 @@ class Holdings:
 @runtime_checkable
 class PartitionChoice(Protocol):
     def split(self, train: Records, clients: int | None, key: Key) -> Holdings:
-        """Every client gets at least one record, in random order, and no record goes to two clients."""
+        """Every client gets at least one record, in random order, and no record goes to two clients.
+
+        It may not read `train.x`: a shadow model deals its records by their labels alone.
+        """
 
 
 @dataclass(frozen=True, kw_only=True)

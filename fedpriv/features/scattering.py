@@ -1,4 +1,8 @@
-"""The wavelet scattering transform (Bruna and Mallat 2013), which Tramer and Boneh (2021) brought to DP training."""
+"""The wavelet scattering transform (Bruna and Mallat 2013), which Tramer and Boneh (2021) brought to DP training.
+
+It is written here because kymatio.torch 0.3.0 does not import with SciPy 1.17. The filters are kymatio's, cut off at 7
+and 13 pixels, and the output grid is centered.
+"""
 
 import math
 from dataclasses import dataclass
