@@ -39,6 +39,7 @@ from .data import (
     Npz,
     RareClass,
     Shards,
+    Sites,
     Text,
     TorchData,
 )
@@ -165,6 +166,7 @@ __all__ = [
     "SeenUpdate",
     "Shadow",
     "Shards",
+    "Sites",
     "SparseVector",
     "TanhCnn",
     "Text",

@@ -1,4 +1,4 @@
-"""What a run tells its user about its parties, before round 1 and in its summary."""
+"""What a run tells its user about its partition and its parties, before round 1 and in its summary."""
 
 from collections.abc import Iterator, Mapping
 
@@ -7,11 +7,21 @@ import numpy as np
 from fedpriv.behaviors import Vigilant
 from fedpriv.behaviors.ensemble import is_trusted
 from fedpriv.behaviors.watcher import Watcher
+from fedpriv.data import Holdings, Records
 from fedpriv.experiment.cast import Member
 from fedpriv.foreign import is_own
 from fedpriv.privacy.plan import Plan
 
 _MOST_LISTED = 10
+
+
+def remarks_on_dealing(train: Records, dealt: Holdings, plan: Plan) -> Iterator[str]:
+    if len(dealt.rows) < len(train):
+        yield f"The partition deals {len(dealt.rows):,} of the {len(train):,} training records. The rest go unused."
+    if train.user is not None and plan.claim is not None and plan.claim.unit == "instance":
+        most = np.unique(train.user[dealt.rows], return_counts=True)[1].max()
+        if most > 1:
+            yield f"Epsilon covers one record, and a user has up to {most:,}."
 
 
 def remarks_on(running: Mapping[Member, object], plan: Plan) -> Iterator[str]:

@@ -11,7 +11,7 @@ from fedpriv.experiment.cast import Member
 from fedpriv.experiment.exams import check_exam
 from fedpriv.experiment.expect import check_expectations
 from fedpriv.experiment.games.base import Game, Stage
-from fedpriv.experiment.remarks import remarks_on
+from fedpriv.experiment.remarks import remarks_on, remarks_on_dealing
 from fedpriv.experiment.troupe import Troupe
 from fedpriv.experiment.world import World
 from fedpriv.federation.behavior import Briefing, Server
@@ -43,8 +43,10 @@ class Setup:
 
     @property
     def notes(self) -> list[str]:
-        """What its user should know of the model and of the parties."""
-        return [*self.world.admitted.notes, *remarks_on(self.running, self.node.plan)]
+        """What its user should know of the partition, the model and the parties."""
+        world, plan = self.world, self.node.plan
+        dealing = remarks_on_dealing(world.dataset.train, world.dealt, plan)
+        return [*dealing, *world.admitted.notes, *remarks_on(self.running, plan)]
 
     @property
     def groups(self) -> dict[str, list[int]]:
