@@ -40,6 +40,7 @@ class Space:
     label_spread: float = 1.0
     columns: tuple[Column, ...] = ()  # of a table that names them
     class_names: tuple[str, ...] = field(default=(), compare=False)  # where they are known and public
+    class_shares: tuple[float, ...] = ()  # public ones; if given, the loss makes each class count alike
 
     @property
     def is_regression(self) -> bool:

@@ -55,7 +55,10 @@ class OutputPerturbation:
                 "gradient of a squared error. For regression use algorithm=fedsgd."
             )
         if loss is not standard_loss:
-            raise UserError("loss: output and objective perturbation are proven for the cross-entropy. Leave it out.")
+            raise UserError(
+                "loss: output and objective perturbation are proven for the plain cross-entropy. "
+                "Leave out loss and data.balance_classes."
+            )
         return Solver(classes)
 
     @property
