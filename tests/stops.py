@@ -10,6 +10,11 @@ import pytest
 import fedpriv
 from fedpriv.experiment.progress import Progress
 
+ROUNDS = 6
+EVERY_ROUND = {"rounds": ROUNDS, "checkpoint_seconds": 0}
+NOISY = {"noise_multiplier": 1.0}
+CENTRAL = {"name": "central", **NOISY}
+
 
 class Stop(Progress):
     """Presses Ctrl-C once so many new rounds are written, or when an activity begins."""
@@ -48,6 +53,12 @@ def whole_and_killed(parent, after, **settings):
 
     progress.round = copy
     return fedpriv.run(**settings, progress=progress, out=parent / "whole"), parent / "broken"
+
+
+def broken_and_whole(parent, settings, after, again=None):
+    whole, folder = whole_and_killed(parent, after, **settings)
+    assert_same(fedpriv.resume(folder, **again or {}), whole)
+    return whole
 
 
 def files_of(folder):

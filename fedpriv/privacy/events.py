@@ -17,6 +17,9 @@ from fedpriv.privacy.workload import Floats, Ints
 if TYPE_CHECKING:
     from dp_accounting.pld.privacy_loss_distribution import PrivacyLossDistribution
 
+_LONG_GRID = 8000  # points
+_ROUGHNESS = 0.005  # of epsilon, for the roundings of all steps together. Its square is about what epsilon then gains
+
 
 class Spend(NamedTuple):
     """So many releases, each of which holds the protected unit with this probability, secretly and independently."""
@@ -64,25 +67,40 @@ def _sampled_gaussian_epsilon(multiplier: float, spend: Spend, delta: float, rep
     unsampled = GaussianEvent(multiplier).epsilon(Spend(1.0, spend.steps), delta, replace)
     rounding = 1e-16 * spend.steps  # what the Fourier transforms may lose of delta
     if rounding < delta / 2:
-        # The composition drops a tail of this mass and charges it to delta.
-        composed = _one_step(multiplier, spend.rate, replace).self_compose(spend.steps, min(1e-15, delta * 1e-4))
-        return min(float(composed.get_epsilon_for_delta(delta - rounding)), unsampled)
+        return min(_pld_epsilon(multiplier, spend, delta, rounding, replace), unsampled)
     if replace:
         return unsampled
     accountant = RdpAccountant().compose(PoissonSampledDpEvent(spend.rate, GaussianDpEvent(multiplier)), spend.steps)
     return min(float(accountant.get_epsilon(delta)), unsampled)
 
 
+def _pld_epsilon(multiplier: float, spend: Spend, delta: float, rounding: float, replace: bool) -> float:
+    """Losses are rounded against us, so any grid is sound. The finest follows the typical loss, which keeps it tight.
+
+    Under rare sampling it is long and slow, and mostly far finer than epsilon can tell. Then a coarse one comes first.
+    """
+    rate, steps = spend
+    largest = math.log1p(rate * math.expm1(min(10 / multiplier, 700))) + multiplier**-2
+    finest = max(rate / multiplier / 20, largest / 200_000)
+    interval = largest / 1000 if largest / finest > _LONG_GRID else finest
+    while True:
+        # The composition drops a tail of this mass and charges it to delta.
+        composed = _one_step(multiplier, rate, replace, interval).self_compose(steps, min(1e-15, delta * 1e-4))
+        epsilon = float(composed.get_epsilon_for_delta(delta - rounding))
+        enough = _ROUGHNESS * epsilon / math.sqrt(steps)
+        if interval <= max(finest, enough):
+            return epsilon
+        interval = max(finest, 0.8 * enough)
+
+
 @lru_cache(maxsize=32)
-def _one_step(multiplier: float, rate: float, replace: bool) -> "PrivacyLossDistribution":
-    """Rounded against us, so any grid is sound. This one follows the typical loss, which keeps it tight and small."""
+def _one_step(multiplier: float, rate: float, replace: bool, interval: float) -> "PrivacyLossDistribution":
     from dp_accounting import NeighboringRelation
     from dp_accounting.pld.privacy_loss_distribution import from_gaussian_mechanism
 
-    typical, largest = rate / multiplier, math.log1p(rate * math.expm1(min(10 / multiplier, 700))) + multiplier**-2
     return from_gaussian_mechanism(
         multiplier,
-        value_discretization_interval=max(typical / 20, largest / 200_000),
+        value_discretization_interval=interval,
         sampling_prob=rate,
         neighboring_relation=NeighboringRelation.REPLACE_ONE if replace else NeighboringRelation.ADD_OR_REMOVE_ONE,
     )

@@ -8,6 +8,7 @@ from scipy.special import logsumexp
 from scipy.stats import norm, skellam
 
 from fedpriv import Central, Distributed, FedAvg, FedSgd, Local, UserError
+from fedpriv.privacy import events
 from fedpriv.privacy.events import GaussianEvent, SkellamEvent, Spend
 from fedpriv.privacy.guarantee import epsilon_text
 from fedpriv.privacy.workload import Ledger
@@ -169,3 +170,17 @@ def test_a_delta_near_the_fourier_transforms_rounding_takes_the_renyi_bound():
 def test_next_to_no_noise_gives_a_huge_epsilon_or_none(placement, multiplier):
     epsilon = spent(planned(placement(noise_multiplier=multiplier))).epsilon
     assert epsilon is None or epsilon > 1000
+
+
+@pytest.mark.parametrize(
+    ("multiplier", "rate", "steps", "is_coarse"),
+    [(0.7, 0.005, 6, True), (0.5, 0.01, 200, True), (1.5, 0.004, 3000, False)],
+)
+def test_a_coarse_grid_gives_the_finest_ones_epsilon(multiplier, rate, steps, is_coarse, monkeypatch):
+    def epsilon():
+        return events._pld_epsilon(multiplier, Spend(rate, steps), 1e-6, 0, False)
+
+    coarse = epsilon()
+    monkeypatch.setattr(events, "_LONG_GRID", math.inf)
+    assert epsilon() <= coarse < epsilon() * 1.0002
+    assert (coarse != epsilon()) == is_coarse

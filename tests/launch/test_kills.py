@@ -15,7 +15,6 @@ from stops import assert_same, files_of
 
 import fedpriv
 from fedpriv.cli import bar, main
-from fedpriv.experiment import launch
 from fedpriv.results import files
 
 RUN = ["data=npz", "data.path=data.npz", "clients=6", "model=linear", "algorithm.optimizer=adam", "seed=0"]
@@ -34,11 +33,6 @@ def beside_the_data(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     x, y = np.random.default_rng(0).normal(size=(36, 3)), np.arange(36) % 2
     np.savez("data.npz", x_train=x[:24], y_train=y[:24], x_test=x[24:], y_test=y[24:])
-
-
-@pytest.fixture
-def plain_reports(monkeypatch):
-    monkeypatch.setattr(launch, "write_report", lambda result: files.write_text(result.report, "report"))
 
 
 def assert_resumed(broken, whole="whole"):
@@ -65,7 +59,6 @@ def test_a_killed_process_is_resumed(tmp_path, capsys):
     assert "Going on from the checkpoint" in capsys.readouterr().err
 
 
-@pytest.mark.usefixtures("plain_reports")
 def test_a_kill_in_the_middle_of_any_write_loses_nothing(tmp_path, monkeypatch):
     settings, moments, sync = [*SHORT, "server=readout", "record.rounds=1"], [], files.sync
 
@@ -85,7 +78,6 @@ def test_a_kill_in_the_middle_of_any_write_loses_nothing(tmp_path, monkeypatch):
         assert_resumed(moment)
 
 
-@pytest.mark.usefixtures("plain_reports")
 @pytest.mark.parametrize("name", ["next.npz", "model.safetensors"])
 def test_a_full_disk_leaves_the_last_checkpoint(tmp_path, monkeypatch, capsys, name):
     def sync(path):
@@ -102,7 +94,6 @@ def test_a_full_disk_leaves_the_last_checkpoint(tmp_path, monkeypatch, capsys, n
     assert "Going on from the checkpoint" in capsys.readouterr().err
 
 
-@pytest.mark.usefixtures("plain_reports")
 def test_a_sweep_goes_on_with_its_broken_job_and_then_the_others(tmp_path, monkeypatch, capsys):
     sweep, left = ["run", "-m", *SHORT, "algorithm.lr=0.1,0.2,0.3"], iter(range(7, 0, -1))
     with monkeypatch.context() as patch:
