@@ -4,7 +4,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fedpriv.data import Dirichlet, Iid, Natural, PartitionChoice, Records, Shards
+from fedpriv.data import Dirichlet, Iid, Natural, PartitionChoice, RareClass, Records, Shards, Sites
 from fedpriv.errors import UserError
 from fedpriv.rng import Key
 
@@ -104,3 +104,9 @@ def test_clients_may_hold_a_stated_number_of_records_each():
     assert (holdings.sizes.tolist(), len(set(holdings.rows))) == ([3] * 4, 12)
     with pytest.raises(UserError, match="need 21 records"):
         Iid(records=3).split(train, 7, Key.from_seed(0))
+
+
+@pytest.mark.parametrize("partition", [Iid(), Dirichlet(), Shards(), RareClass(), Sites()])
+def test_a_partition_deals_by_the_labels_alone_as_a_shadow_model_needs(partition):
+    train = records(200)
+    assert np.array_equal(partition.split(Records(None, train.y), 4, KEY).rows, partition.split(train, 4, KEY).rows)

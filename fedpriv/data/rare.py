@@ -1,1 +1,0 @@
-from fedpriv.data.partitions import RareClass as RareClass

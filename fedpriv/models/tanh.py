@@ -1,1 +1,0 @@
-from fedpriv.models.convolutional import TanhCnn as TanhCnn
