@@ -6,7 +6,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fedpriv.flower.supernode import RefusalError, configured_server_app, site_app
+from fedpriv.flower.refusal import RefusalError
+from fedpriv.flower.supernode import configured_server_app, site_app
 
 if TYPE_CHECKING:
     from fedpriv.experiment.agreement import Agreement

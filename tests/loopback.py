@@ -7,6 +7,14 @@ import time
 from contextlib import suppress
 
 import psutil
+import pytest
+
+from fedpriv.flower.relay import end_descendants
+
+needs_servers = pytest.mark.skipif(
+    not os.environ.get("FEDPRIV_TEST_SUPERNODES"),
+    reason="It starts a cluster or SuperNodes, which takes minutes in all. Set FEDPRIV_TEST_SUPERNODES=1.",
+)
 
 
 def confine(monkeypatch, home):
@@ -24,7 +32,7 @@ def confine(monkeypatch, home):
     }
     for name, value in settings.items():
         monkeypatch.setenv(name, value)
-    for name in ("RAY_ADDRESS", "FLWR_HOME"):
+    for name in ("RAY_ADDRESS", "FLWR_HOME", "XDG_STATE_HOME"):
         monkeypatch.delenv(name, raising=False)
 
 
@@ -46,6 +54,14 @@ def until(condition, seconds=120):
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.05)
+
+
+def kill(process):
+    with suppress(psutil.NoSuchProcess):
+        process.suspend()
+        end_descendants(process)
+        process.kill()
+        process.wait()
 
 
 def is_gone(process):

@@ -4,17 +4,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from fedpriv.errors import RunError
-from fedpriv.experiment import aggregating
 from fedpriv.experiment.agreement import Agreement
 from fedpriv.experiment.resolve import describe
+from fedpriv.experiment.setup import coordinator_for
 from fedpriv.experiment.state import Tally
 from fedpriv.experiment.training import Course
-from fedpriv.federation.coordinator import Coordinator
-from fedpriv.federation.model import GlobalModel
 from fedpriv.flower import Nodes
+from fedpriv.flower.refusal import LOG
 from fedpriv.flower.superlink import Sites
-from fedpriv.flower.supernode import LOG
-from fedpriv.privacy.workload import Ledger
 from fedpriv.report import write_report
 from fedpriv.results import Result, Run
 from fedpriv.results.folder import Folder, check_unused
@@ -27,10 +24,7 @@ def lead(agreement: Agreement, nodes: Nodes, out: Path, timeout: float) -> None:
     world, terms = agreement.world, agreement.terms
     config, plan, tally = world.config, terms.plan, Tally()
     check_unused(out)
-    model = GlobalModel.start(world.layout, world.layout.read(world.model), config.algorithm, plan)
-    if aggregation := aggregating.aggregation_for(config, world.layout):
-        aggregating.try_out(aggregation, world.layout, plan.work.cohort)
-    coordinator = Coordinator(terms, model, Ledger.empty(plan.work.clients), (), world.key.child("server"), aggregation)
+    coordinator = coordinator_for(world, terms)
     sites = Sites(nodes.grid, terms, timeout)
     sites.meet(agreement.fingerprints)
     folder = Folder.create(out, describe(replace(config, seed=None)))

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from filelock import FileLock
+from pydantic import BaseModel, NonNegativeInt, ValidationError
 
 from fedpriv.behaviors import HonestClient
 from fedpriv.data import Holdings
@@ -14,9 +15,16 @@ from fedpriv.errors import UserError
 from fedpriv.experiment.agreement import Agreement
 from fedpriv.experiment.setup import guarded
 from fedpriv.federation.node import Node
+from fedpriv.flower.refusal import LOG, RefusalError
 from fedpriv.flower.site import Site
-from fedpriv.flower.supernode import LOG, RefusalError
 from fedpriv.results.files import write_text
+
+
+class _Account(BaseModel):
+    """What a ledger file holds."""
+
+    turns: NonNegativeInt
+    settings: dict[str, str]  # a digest of each, since a turn costs what they say
 
 
 @dataclass(frozen=True)
@@ -24,10 +32,22 @@ class Budget:
     """The turns that a client's epsilon pays for. It counts them in a file, since a server can start another run."""
 
     turns: int
+    settings: dict[str, str]
     ledger: Path | None  # None where there is nothing to protect
 
     def spent(self) -> int:
-        return int(self.ledger.read_text()) if self.ledger and self.ledger.exists() else 0
+        if self.ledger is None or not self.ledger.exists():
+            return 0
+        try:
+            account = _Account.model_validate_json(self.ledger.read_bytes())
+        except ValidationError as error:
+            raise RefusalError("its ledger cannot be read, so its owner must restore it") from error
+        if changed := sorted({key for key, _ in account.settings.items() ^ self.settings.items()}):
+            raise RefusalError(
+                f"its ledger counts {account.turns} turn(s) under other settings ({', '.join(changed)}). "
+                "To grant it a second budget, which adds to the first, its owner names a new ledger"
+            )
+        return account.turns
 
     def charge(self) -> None:
         if self.ledger is None:
@@ -35,7 +55,7 @@ class Budget:
         with FileLock(f"{self.ledger}.lock"):
             if (spent := self.spent()) >= self.turns:
                 raise RefusalError(f"its privacy budget pays for {self.turns} turn(s), and they are spent")
-            write_text(self.ledger, f"{spent + 1}\n")
+            write_text(self.ledger, _Account(turns=spent + 1, settings=self.settings).model_dump_json(indent=1))
 
 
 def open_site(agreement: Agreement, client: int, own: Mapping[str, Any], is_simulated: bool) -> Site:
@@ -48,7 +68,8 @@ def open_site(agreement: Agreement, client: int, own: Mapping[str, Any], is_simu
     if needs_ledger and not own.get("ledger"):
         raise RefusalError("under DP its --node-config needs ledger='FILE', where it counts its turns")
     turns = int(plan.sampler.worst_case(plan.work.rounds).turns[client])
-    budget = Budget(turns, Path(own["ledger"]).expanduser() if needs_ledger else None)
+    ledger = Path(own["ledger"]).expanduser().resolve() if needs_ledger else None
+    budget = Budget(turns, {**agreement.fingerprints, "client-id": str(client)}, ledger)
 
     rows = world.holdings.rows_of(client) if "partition-id" in own else np.arange(len(dataset.train))
     if len(rows) != (declared := plan.work.sizes[client]):

@@ -15,7 +15,7 @@ from fedpriv.federation.terms import Terms
 from fedpriv.flower.apps import work
 from fedpriv.flower.mail import keep_host, take_host
 from fedpriv.flower.records import pack_reply, unpack_order
-from fedpriv.flower.supernode import LOG, RefusalError
+from fedpriv.flower.refusal import LOG, RefusalError
 from fedpriv.privacy.workload import Ints
 from fedpriv.rng import Key
 from fedpriv.secagg import Stage

@@ -16,8 +16,8 @@ from fedpriv.federation.terms import Terms
 from fedpriv.flower.grid import gather
 from fedpriv.flower.mail import pack_request, unpack_mail
 from fedpriv.flower.records import pack_order, unpack_reply
+from fedpriv.flower.refusal import LOG, REFUSED
 from fedpriv.flower.site import silence
-from fedpriv.flower.supernode import LOG, REFUSED
 from fedpriv.secagg import Stage
 
 POLL_SECONDS = 0.2
@@ -61,13 +61,12 @@ class Sites:
             self.are_simulated |= about["simulated"]
 
     def exchange(self, order: Order) -> list[Reply]:
-        if order.request is None or order.request.stage == Stage.UPDATE:
+        if (request := order.request) is None or request.stage == Stage.UPDATE:
             return self._train(order)
 
         def content(client: int) -> RecordDict:
             return RecordDict({"request": pack_request(replace(request, mail={client: request.mail[client]}))})
 
-        request = order.request
         answers = self._ask(order.round, f"{MessageType.QUERY}.mail", list(request.mail), content)
         mails = {client: unpack_mail(answer.config_records["mail"]) for client, answer in answers.items()}
         mail = {client: mail[client] for client, mail in mails.items() if client in mail}

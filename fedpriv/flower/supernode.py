@@ -3,7 +3,6 @@
 Flower starts a process for each message, so whatever needs torch is imported late: most stages of a secure sum do not.
 """
 
-import logging
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -11,25 +10,21 @@ from typing import TYPE_CHECKING, Any
 
 from flwr.app import ConfigRecord, Context, Error, Message, RecordDict
 from flwr.clientapp import ClientApp
+from flwr.clientapp.typing import ClientAppCallable
 from flwr.serverapp import Grid, ServerApp
 
 from fedpriv.errors import UserError
 from fedpriv.flower.mail import keep_host, pack_mail, take_host, unpack_request
+from fedpriv.flower.refusal import LOG, REFUSED, RefusalError
+from fedpriv.flower.tickets import used_once
 from fedpriv.secagg import Stage
 
 if TYPE_CHECKING:
     from fedpriv.flower.apps import Nodes
     from fedpriv.flower.site import Site
 
-REFUSED = 102  # the code of an error reply
-LOG = logging.getLogger("flwr")
-
 Opener = Callable[[int, Mapping[str, Any], bool], "Site"]
 """From the client's number, the node's own configuration, and whether the node is simulated."""
-
-
-class RefusalError(UserError):
-    """The server is told this text, so it must not depend on the client's records."""
 
 
 def configured_server_app(program: Callable[["Nodes", Mapping[str, Any]], None]) -> ServerApp:
@@ -46,12 +41,11 @@ def configured_server_app(program: Callable[["Nodes", Mapping[str, Any]], None])
 
 
 def site_app(open_site: Opener) -> ClientApp:
-    app = ClientApp(mods=[_discreet])
+    app = ClientApp(mods=[_discreet, _one_at_a_time])
 
     def site_of(context: Context) -> "Site":
-        # The run's configuration is the server's word. Only a node that Ray simulates has nothing else to go by.
-        on_ray = "ray" in sys.modules and sys.modules["ray"].is_initialized()
-        simulated = on_ray and "settings" not in context.node_config
+        # The run's configuration is the server's word. Only a simulated node has nothing else to go by.
+        simulated = _is_simulated(context)
         config = {**context.run_config, **context.node_config} if simulated else context.node_config
         return open_site(_client(context), config, simulated)
 
@@ -78,6 +72,10 @@ def site_app(open_site: Opener) -> ClientApp:
     return app
 
 
+def _is_simulated(context: Context) -> bool:
+    return "settings" not in context.node_config and "ray" in sys.modules and sys.modules["ray"].is_initialized()
+
+
 def _client(context: Context) -> int:
     numbers = [context.node_config[key] for key in ("client-id", "partition-id") if key in context.node_config]
     if len(numbers) != 1 or type(numbers[0]) is not int:
@@ -85,7 +83,14 @@ def _client(context: Context) -> int:
     return numbers[0]
 
 
-def _discreet(message: Message, context: Context, call: Callable[[Message, Context], Message]) -> Message:
+def _one_at_a_time(message: Message, context: Context, call: ClientAppCallable) -> Message:
+    if _is_simulated(context):  # it moves between machines, and has nothing to hide
+        return call(message, context)
+    with used_once(context.state):
+        return call(message, context)
+
+
+def _discreet(message: Message, context: Context, call: ClientAppCallable) -> Message:
     """Flower would send the server an exception's text, which may quote a record."""
     try:
         return call(message, context)

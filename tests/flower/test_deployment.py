@@ -1,9 +1,10 @@
 """The apps of `flwr run`: in this process, where messages can be read and changed, and once on real SuperNodes."""
 
-import os
+import copy
+import json
 import shutil
 import tomllib
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from io import BytesIO
 from pathlib import Path
@@ -17,17 +18,17 @@ from federations import Blobs
 from flwr.app import Context, Message, RecordDict
 from flwr.cli.build import build_fab_from_files
 from flwr.common.config import validate_config
-from loopback import confine, free_port, listening, until
+from loopback import confine, free_port, kill, listening, needs_servers, until
 from safetensors.torch import load_file
 from torch.testing import assert_close
 
 import fedpriv
 from fedpriv import RunError, UserError, app
+from fedpriv.experiment.site import Budget
 from fedpriv.federation.messages import Assignment, Order
-from fedpriv.flower import superlink
+from fedpriv.flower import superlink, tickets
 from fedpriv.flower.grid import FIRST_NODE, RUN, InProcessGrid, gather, identify
 from fedpriv.flower.records import pack_order, unpack_order, unpack_reply
-from fedpriv.flower.relay import end_descendants
 
 SHARED = "data=npz clients=3 model=linear federation_seed=0"
 LOCAL = "privacy=local privacy.clip=0.01 privacy.noise_multiplier="
@@ -38,6 +39,7 @@ SIZE = 27  # of the model
 def data(tmp_path, monkeypatch):
     """A file for each client with its own 40 records, and one with all."""
     monkeypatch.setattr(superlink, "POLL_SECONDS", 0)
+    monkeypatch.setattr(tickets, "user_state_path", lambda name: tmp_path / "state")
     blobs = Blobs().load()
     for name, rows in {"all": slice(None), **{each: slice(40 * each, 40 * each + 40) for each in range(3)}}.items():
         train, test = {"x_train": blobs.train.x[rows], "y_train": blobs.train.y[rows]}, blobs.test
@@ -51,6 +53,10 @@ def settings_of(data, name, more):
 
 def node_config(data, client, more):
     return {"client-id": client, "settings": settings_of(data, client, more), "ledger": str(data / f"ledger{client}")}
+
+
+def turns_of(data, client):
+    return json.loads((data / f"ledger{client}").read_text())["turns"]
 
 
 class Wire(InProcessGrid):
@@ -187,6 +193,59 @@ def test_a_budget_outlives_the_run_that_spent_it(data):
     assert "they are spent" in ask(Wire([node_config(data, 0, "privacy=local")])).error.reason
 
 
+@pytest.mark.parametrize("change", ["rounds=9", "privacy.epsilon=8", "privacy.unit=instance", "records=30"])
+def test_a_ledger_serves_only_the_settings_that_it_began_with(data, change):
+    assert not ask(Wire([node_config(data, 0, "privacy=local")])).has_error()
+    reason = ask(Wire([node_config(data, 0, f"privacy=local {change}")])).error.reason
+    assert f"1 turn(s) under other settings ({change.partition('=')[0].partition('.')[0]})" in reason
+    assert turns_of(data, 0) == 1
+
+
+@pytest.mark.parametrize("text", ["", "0", '{"turns": -5, "settings": {}}'])
+def test_a_damaged_ledger_grants_nothing(data, text):
+    (data / "ledger0").write_text(text)
+    assert "cannot be read" in ask(Wire([node_config(data, 0, "privacy=local")])).error.reason
+
+
+def test_turns_that_come_at_once_get_no_more_than_the_budget(data):
+    budget = Budget(5, {}, data / "ledger0")
+    with ThreadPoolExecutor(8) as pool:
+        refusals = [turn.exception() for turn in [pool.submit(budget.charge) for _ in range(8)]]
+    assert refusals.count(None) == turns_of(data, 0) == 5
+
+
+class Doubling(Wire):
+    """Hands client 0 each message twice, each time with the same state, as Flower does if both come at once."""
+
+    def __init__(self, configs):
+        super().__init__(configs)
+        self.seconds = []
+
+    def deliver(self, messages):
+        (message,), twin = messages, copy.deepcopy(self._contexts[FIRST_NODE])
+        replies = super().deliver(messages)
+        if message.metadata.dst_node_id == FIRST_NODE:
+            self.seconds.append(app.client(copy.deepcopy(message), twin))
+        return replies
+
+
+def test_no_stage_of_a_secure_sum_is_answered_twice_under_the_same_secrets(data):
+    more = "secure_aggregation=protocol rounds=1"
+    wire = Doubling([node_config(data, client, more) for client in range(3)])
+    assert_close(weights_of(deploy(data, more, wire)[0].folder), simulated(data, rounds=1))
+    _, other_keys, *later = wire.seconds
+    assert all(other_keys.content["mail"] != reply.content.get("mail") for _, reply in wire.log)
+    assert ["one message at a time" in reply.error.reason for reply in later] == [True] * 3
+    assert len(list(data.glob("state/tickets/*"))) == 1  # that of the keys which nobody used
+
+
+def test_a_memory_cannot_be_set_back(data):
+    more = "algorithm=dssgd algorithm.download=0.5"
+    wire = Doubling([node_config(data, client, more) for client in range(3)])
+    deploy(data, more, wire)
+    assert [reply.has_error() for reply in wire.seconds] == [False, False, True]  # it remembers from its first turn on
+
+
 def test_a_share_of_noise_is_sent_only_under_enough_masks(data, monkeypatch):
     assert "only masked" in ask(Wire([node_config(data, 0, "privacy=distributed")])).error.reason
     monkeypatch.setattr("fedpriv.secagg.graph.degree_and_threshold", lambda clients, tolerance: (2, 1))
@@ -243,8 +302,6 @@ def test_a_node_that_dies_at_any_stage_is_a_counted_dropout_or_a_clear_error(dat
 @pytest.fixture
 def flwr_run(data, monkeypatch):
     """Runs the project on a SuperLink and three SuperNodes. `meanwhile` gets the nodes' processes."""
-    if not os.environ.get("FEDPRIV_TEST_SUPERNODES"):
-        pytest.skip("Flower starts a process for each message, so this takes minutes. Set FEDPRIV_TEST_SUPERNODES=1.")
     confine(monkeypatch, data / "home")
     address, project, started = f"127.0.0.1:{(port := free_port())}", data / "project", []
     (data / "home/.flwr").mkdir()
@@ -278,19 +335,13 @@ def flwr_run(data, monkeypatch):
         kill(process)
 
 
-def kill(process):
-    with suppress(psutil.NoSuchProcess):
-        process.suspend()
-        end_descendants(process)
-        process.kill()
-        process.wait()
-
-
+@needs_servers
 def test_flwr_run_sums_securely_on_three_supernodes(data, flwr_run):
     assert flwr_run("secure_aggregation=protocol rounds=1", timeout=300).federation.secure_aggregation
     assert_close(weights_of(data / "run"), simulated(data, rounds=1))
 
 
+@needs_servers
 def test_a_supernode_that_is_killed_is_counted_and_the_others_keep_their_ledgers(data, flwr_run):
     def meanwhile(nodes):
         until((data / "ledger2").exists, 300)
@@ -298,4 +349,4 @@ def test_a_supernode_that_is_killed_is_counted_and_the_others_keep_their_ledgers
 
     summary = flwr_run("privacy=local", timeout=90, meanwhile=meanwhile)
     assert summary.events["dropouts"] >= 1 and any("Client 2 dropped out" in note for note in summary.notes)
-    assert [int((data / f"ledger{client}").read_text()) for client in range(3)] == [2, 2, 1]
+    assert [turns_of(data, client) for client in range(3)] == [2, 2, 1]
