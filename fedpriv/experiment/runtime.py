@@ -30,15 +30,17 @@ def check(config: Config, node: Node) -> None:
             f"{key}: it has state of its own, and each of Ray's workers would get a copy. "
             "Keep that state in turn.memory, or use runtime=local."
         )
-    from fedpriv.flower.simulation import check_portable
+    from fedpriv.flower.simulation import check_cluster
+    from fedpriv.flower.worker import check_portable
 
+    check_cluster()
     check_portable({**own, "model": node.engine})
 
 
 def carry(program: Callable[[Nodes], None], config: Config, node: Node, states: NodeStates) -> None:
     """Run the server's `program` against the nodes."""
     if config.runtime == "local":
-        run_in_process(server_app(program), client_app(node), config.nodes, states.records)
+        run_in_process(server_app(program), client_app(node), config.nodes, states.records, copies=False)
         return
     from fedpriv.flower.simulation import run_on_ray
 

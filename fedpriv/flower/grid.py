@@ -22,8 +22,8 @@ FIRST_NODE = _SERVER + 1
 class InProcessGrid(Grid):
     """Delivers each message as it is pushed. An exception in a client reaches the server's caller as it is."""
 
-    def __init__(self, app: ClientApp, nodes: int, states: Sequence[RecordDict] = ()) -> None:
-        self._app = app
+    def __init__(self, app: ClientApp, nodes: int, states: Sequence[RecordDict] = (), copies: bool = True) -> None:
+        self._app, self._copies = app, copies
         self._run = Run.create_empty(RUN)
         states = states or [RecordDict() for _ in range(nodes)]
         self._contexts = {
@@ -50,7 +50,8 @@ class InProcessGrid(Grid):
 
     def deliver(self, messages: Iterable[Message]) -> list[Message]:
         # A copy, as a network would give: strategies share one content among all recipients. Array bytes stay shared.
-        return [self._app(copy.deepcopy(each), self._contexts[each.metadata.dst_node_id]) for each in messages]
+        arriving = map(copy.deepcopy, messages) if self._copies else messages
+        return [self._app(each, self._contexts[each.metadata.dst_node_id]) for each in arriving]
 
     def push_messages(self, messages: Iterable[Message]) -> list[str]:
         replies = {next(self._ids): reply for reply in self.deliver(messages)}
@@ -72,9 +73,11 @@ def identify() -> None:
         TaskIdentity.run_id, TaskIdentity.node_id, TaskIdentity.task_id = RUN, _SERVER, 1
 
 
-def run_in_process(server: ServerApp, client: ClientApp, nodes: int, states: Sequence[RecordDict] = ()) -> None:
-    """The nodes keep their state in `states`, if it is given."""
-    serve(server, InProcessGrid(client, nodes, states))
+def run_in_process(
+    server: ServerApp, client: ClientApp, nodes: int, states: Sequence[RecordDict] = (), copies: bool = True
+) -> None:
+    """The nodes keep their state in `states`, if it is given. A server that packs each message anew needs no copies."""
+    serve(server, InProcessGrid(client, nodes, states, copies))
 
 
 def serve(server: ServerApp, grid: Grid) -> None:

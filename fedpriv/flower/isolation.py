@@ -5,10 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from fedpriv.engine.seeding import seeded
-from fedpriv.flower.grid import FIRST_NODE, RUN, identify
+from fedpriv.flower.grid import identify
 from fedpriv.rng import Key
-
-__all__ = ["FIRST_NODE", "RUN", "foreign_code"]
 
 
 @contextmanager

@@ -10,29 +10,34 @@ from flwr.app import Array, ArrayRecord, ConfigRecord, MetricRecord, RecordDict
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fedpriv.federation.messages import Assignment, Diagnostics, Order, Reply
+from fedpriv.federation.messages import Assignment, Diagnostics, Order, Reply, nobody
 from fedpriv.flower.mail import pack_mail, pack_request, unpack_mail, unpack_request
+
+_ROLES = ("apart", "pooled", "sybils", "colluders")
 
 
 def pack_order(order: Order, node: int) -> RecordDict:
+    """Here and in a reply, what is empty is left out, since each of Flower's objects costs a fast round some time."""
     assignments = dict(enumerate(order.assignments))
     parts = {index: each.coordinates for index, each in assignments.items() if each.coordinates is not None}
-    return RecordDict(
-        {
-            "turn": ConfigRecord({"round": order.round, "wave": order.wave, "clip": order.clip or 0.0, "node": node}),
-            "weights": pack_tensors({index: each.weights for index, each in assignments.items()}),
-            "coordinates": pack_tensors(parts),
-            "clients": _pack({str(index): each.clients for index, each in assignments.items()}),
-            "roles": _pack({role: getattr(order, role) for role in ("apart", "pooled", "sybils", "colluders")}),
-            **({} if order.request is None else {"request": pack_request(order.request)}),
-        }
-    )
+    clients = {str(index): each.clients for index, each in assignments.items()}
+    roles = {role: members for role in _ROLES if len(members := getattr(order, role))}
+    content = RecordDict()
+    content["turn"] = ConfigRecord({"round": order.round, "wave": order.wave, "clip": order.clip or 0.0, "node": node})
+    content["weights"] = pack_tensors({index: each.weights for index, each in assignments.items()})
+    content["clients"] = _pack(clients | roles)
+    if parts:
+        content["coordinates"] = pack_tensors(parts)
+    if order.request is not None:
+        content["request"] = pack_request(order.request)
+    return content
 
 
 def unpack_order(content: RecordDict) -> tuple[Order, int]:
     turn, arrays = cast(dict[str, Any], content["turn"]), content.array_records
-    weights, parts = unpack_tensors(arrays["weights"]), unpack_tensors(arrays["coordinates"])
-    clients, roles = _unpack(arrays["clients"]), _unpack(arrays["roles"])
+    weights, parts = unpack_tensors(arrays["weights"]), unpack_tensors(arrays.get("coordinates", {}))
+    clients = _unpack(arrays["clients"])
+    roles = {role: clients.get(role, nobody()) for role in _ROLES}
     assignments = tuple(Assignment(weights[index], clients[index], parts.get(index)) for index in weights)
     request = unpack_request(content.config_records["request"]) if "request" in content else None
     order = Order(turn["round"], assignments, wave=turn["wave"], clip=turn["clip"] or None, request=request, **roles)
@@ -40,27 +45,27 @@ def unpack_order(content: RecordDict) -> tuple[Order, int]:
 
 
 def pack_reply(reply: Reply, sparse: bool) -> RecordDict:
-    diagnostics = reply.diagnostics
-    return RecordDict(
-        {
-            "total": pack_tensors({reply.node: reply.total}, sparse),
-            "apart": pack_tensors(reply.apart, sparse),
-            "training": MetricRecord({"loss": diagnostics.loss, "records": diagnostics.records, "votes": reply.votes}),
-            "events": MetricRecord(dict(diagnostics.events)),
-            "attendance": ConfigRecord({"absent": reply.absent.tolist(), "leaving": reply.leaving}),
-            "mail": pack_mail(reply.mail),
-        }
-    )
+    diagnostics, content = reply.diagnostics, RecordDict()
+    training = {"loss": diagnostics.loss, "records": diagnostics.records, "votes": reply.votes}
+    content["total"] = pack_tensors({reply.node: reply.total}, sparse)
+    content["turn"] = MetricRecord({**training, "absent": reply.absent.tolist(), "leaving": reply.leaving})
+    content["events"] = MetricRecord(dict(diagnostics.events))
+    if reply.apart:
+        content["apart"] = pack_tensors(reply.apart, sparse)
+    if reply.mail:
+        content["mail"] = pack_mail(reply.mail)
+    return content
 
 
 def unpack_reply(content: RecordDict) -> Reply:
-    ((node, total),) = unpack_tensors(content.array_records["total"]).items()
-    apart = {int(client): message for client, message in unpack_tensors(content.array_records["apart"]).items()}
-    training, events = cast(dict[str, Any], content["training"]), cast(dict[str, int], content["events"])
-    diagnostics = Diagnostics(training["loss"], training["records"], Counter(dict(events)))
-    attendance = cast(dict[str, Any], content["attendance"])
-    absent, mail = np.array(attendance["absent"], np.int64), unpack_mail(content.config_records["mail"])
-    return Reply(int(node), total, apart, diagnostics, training["votes"], absent, attendance["leaving"], mail)
+    turn, events = cast(dict[str, Any], content["turn"]), cast(dict[str, int], content["events"])
+    arrays = content.array_records
+    ((node, total),) = unpack_tensors(arrays["total"]).items()
+    apart = {int(client): message for client, message in unpack_tensors(arrays.get("apart", {})).items()}
+    diagnostics = Diagnostics(turn["loss"], turn["records"], Counter(dict(events)))
+    mail = unpack_mail(content.config_records["mail"]) if "mail" in content else {}
+    absent = np.array(turn["absent"], np.int64)
+    return Reply(int(node), total, apart, diagnostics, turn["votes"], absent, turn["leaving"], mail)
 
 
 def pack_tensors(tensors: Mapping[Any, Tensor], sparse: bool = False) -> ArrayRecord:
@@ -68,7 +73,7 @@ def pack_tensors(tensors: Mapping[Any, Tensor], sparse: bool = False) -> ArrayRe
     return _pack({str(name): tensor.numpy(force=True) for name, tensor in tensors.items()}, sparse)
 
 
-def unpack_tensors(record: ArrayRecord) -> dict[str, Tensor]:
+def unpack_tensors(record: Mapping[str, Array]) -> dict[str, Tensor]:
     return {name: torch.from_numpy(array) for name, array in _unpack(record).items()}
 
 
@@ -76,7 +81,7 @@ def _pack(arrays: Mapping[str, NDArray[Any]], sparse: bool = False) -> ArrayReco
     return ArrayRecord({name: _encode(array, sparse) for name, array in arrays.items()})
 
 
-def _unpack(record: ArrayRecord) -> dict[str, NDArray[Any]]:
+def _unpack(record: Mapping[str, Array]) -> dict[str, NDArray[Any]]:
     return {name: _decode(array) for name, array in record.items()}
 
 

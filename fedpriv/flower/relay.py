@@ -4,6 +4,7 @@ It is a process of its own because Flower and Ray read their switches on import,
 on a thread that Ctrl-C does not reach.
 """
 
+import math
 import os
 import pickle
 import shutil
@@ -12,6 +13,7 @@ import sys
 import threading
 import time
 import traceback
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -29,12 +31,31 @@ from fedpriv.flower.grid import gather
 RAISED = {100: UserError, 101: RunError}  # by the code of an error reply, beyond Flower's own
 
 _POLL_SECONDS = 0.002
+_GPU_PARTS = 10_000  # Ray counts no finer
 
 
 @dataclass(frozen=True)
 class Launch:
     nodes: int
+    workers: int  # how many processes should share them
+    gpus: int  # those that the run sees, if it trains on them, or else 0
     cluster: str | None  # the address of a Ray that is already running
+
+    def share(self, machines: Sequence[Mapping[str, float]]) -> dict[str, float]:
+        """What each worker reserves. Flower starts as many as fit, so it is the most with which enough of them do."""
+        usable = [each for each in machines if each.get("CPU", 0) >= 1 and (not self.gpus or each.get("GPU"))]
+        if not usable:
+            raise UserError(
+                f"RAY_ADDRESS: that cluster has no machine with a CPU{' and a GPU' * bool(self.gpus)} for workers. "
+                f"Add one{', or use device=cpu' * bool(self.gpus)}."
+            )
+        cores = [int(each["CPU"]) for each in usable]
+        enough = (size for size in range(max(cores), 0, -1) if sum(each // size for each in cores) >= self.workers)
+        size = next(enough, 1)
+        if not self.gpus:
+            return {"num_cpus": size, "num_gpus": 0}
+        crowd = max(math.ceil(each["CPU"] // size / each["GPU"]) for each in usable)  # the most workers on one GPU
+        return {"num_cpus": size, "num_gpus": _GPU_PARTS // crowd / _GPU_PARTS}
 
 
 def end_descendants(process: psutil.Process) -> None:
@@ -57,8 +78,12 @@ class _Courier(ClientApp):
         try:
             return _unpacked(self._parcel)(message, context)
         except Exception as error:
-            code = next((code for code, kind in RAISED.items() if isinstance(error, kind)), 0)
-            return Message(Error(code, str(error) if code else traceback.format_exc()), reply_to=message)
+            return Message(_as_error(error), reply_to=message)
+
+
+def _as_error(error: Exception) -> Error:
+    code = next((code for code, kind in RAISED.items() if isinstance(error, kind)), 0)
+    return Error(code, str(error) if code else traceback.format_exc())
 
 
 @cache
@@ -105,20 +130,30 @@ def main() -> None:
     threading.Thread(target=_leave_with_the_run, args=(folder,), daemon=True).start()
     import ray
 
-    # What `flwr run` itself calls. Its public wrapper, `run_simulation`, is deprecated.
+    # Private, but what `flwr run` itself ends in. Of the public ways in, `run_simulation` and `start_simulation` are
+    # deprecated. `run_simulation_process` and `flwr run` take an app only as files, through a detached SuperLink.
     from flwr.simulation.run_simulation import _run_simulation
     from flwr.supercore.telemetry import EventType
 
     run = Connection(int(descriptor))
     launch: Launch = run.recv()
+    parcel = run.recv_bytes()  # before Ray starts, since the run can time out only once it has sent this
     if launch.cluster is None:
-        ray.init("local", num_cpus=launch.nodes, num_gpus=0, include_dashboard=False, _temp_dir=folder)
+        ray.init("local", num_cpus=launch.workers, num_gpus=launch.gpus, include_dashboard=False, _temp_dir=folder)
     else:
         ray.init(launch.cluster, runtime_env={"env_vars": {"PYTHONPATH": os.environ["PYTHONPATH"]}})
+    clients = _Courier(ray.put(parcel))
+    del parcel  # it holds all the records
+    try:
+        share = launch.share([machine["Resources"] for machine in ray.nodes() if machine["Alive"]])
+    except UserError as error:
+        run.recv()
+        run.send([_as_error(error)])
+        return
     _run_simulation(
         launch.nodes,
         EventType.FLWR_SIMULATION_RUN_LEAVE,
-        client_app=_Courier(ray.put(run.recv_bytes())),
+        client_app=clients,
         server_app=_forward(run, launch.nodes),
-        backend_config={"client_resources": {"num_cpus": 1, "num_gpus": 0}},
+        backend_config={"client_resources": {**share}},
     )

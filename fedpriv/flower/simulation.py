@@ -1,39 +1,36 @@
 """Flower's Simulation Runtime, on a Ray that is started for the run or on a cluster that `RAY_ADDRESS` names."""
 
-import io
 import os
-import pickle
 import secrets
 import site
+import socket
 import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
-from types import FunctionType, ModuleType
 
 import cloudpickle
 import psutil
 import torch
-from flwr.app import Context, Error, Message, MessageType, RecordDict
+from flwr.app import Error, Message, MessageType, RecordDict
 from flwr.clientapp import ClientApp
 from flwr.serverapp import ServerApp
+from joblib import cpu_count
 
-from fedpriv.engine.heap import keep_freed_memory
 from fedpriv.errors import RunError, UserError
 from fedpriv.federation.node import Node
-from fedpriv.flower.apps import client_app
 from fedpriv.flower.grid import FIRST_NODE, InProcessGrid, serve
 from fedpriv.flower.relay import RAISED, Launch, end_descendants
 from fedpriv.flower.state import NodeStates
+from fedpriv.flower.worker import Worker
 
 Parcel = tuple[int, str, RecordDict]  # a node's index, a message's type and its content
 
-_START_SECONDS = 600
+_CONNECT_SECONDS, _START_SECONDS = 10, 600
 # The thread that would keep a failed relay alive is Flower's, and it is no daemon.
 _RELAY = """
 import os, traceback
@@ -48,11 +45,11 @@ os._exit(1)
 
 def run_on_ray(server: ServerApp, node: Node, states: NodeStates, own: Mapping[str, object]) -> None:
     """The server runs in this thread. `own` has the user's objects among those of `node`, by their keys."""
-    nodes, cluster = len(states.records), os.environ.get("RAY_ADDRESS", "local")
-    launch = Launch(nodes, None if cluster in ("", "local") else cluster)
-    threads = 1 if launch.cluster else max(1, torch.get_num_threads() // nodes)
+    nodes = len(states.records)
+    launch = launch_for(nodes, node.device)
+    threads = 1 if launch.cluster else max(1, min(torch.get_num_threads(), cpu_count()) // launch.workers)
     with _relay(launch) as relay:
-        relay.send_app(partial(_worker_app, node, own, threads))
+        relay.send_app(Worker(node, own, threads))
         relay.ask(
             [(index, f"{MessageType.QUERY}.load", kept) for index, kept in enumerate(states.records)], _START_SECONDS
         )
@@ -62,14 +59,29 @@ def run_on_ray(server: ServerApp, node: Node, states: NodeStates, own: Mapping[s
             serve(server, _RelayGrid(relay, nodes))
 
 
-def check_portable(own: Mapping[str, object]) -> None:
-    for key, thing in own.items():
-        try:
-            cloudpickle.dumps(thing)
-        except Exception as error:
-            raise UserError(
-                f"{key}: it cannot be pickled for Ray's workers ({error}). Remove that part, or use runtime=local."
-            ) from error
+def launch_for(nodes: int, device: torch.device) -> Launch:
+    gpus = 0 if device.type == "cpu" else torch.get_device_module(device).device_count()
+    if cluster := _cluster():
+        return Launch(nodes, nodes, gpus, cluster)
+    return Launch(nodes, min(nodes, cpu_count()), gpus, None)  # each worker holds all the records
+
+
+def check_cluster() -> None:
+    """Ray would go on trying a wrong address for many minutes."""
+    host, _, port = (_cluster() or "").removeprefix("ray://").rpartition(":")
+    if not port.isdecimal():  # there is no cluster, or Ray is to find it
+        return
+    try:
+        socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS).close()
+    except (OSError, OverflowError) as error:
+        raise UserError(
+            f"RAY_ADDRESS: nothing answers at {_cluster()} ({error}). Start that cluster, or unset it for a local Ray."
+        ) from error
+
+
+def _cluster() -> str | None:
+    address = os.environ.get("RAY_ADDRESS", "")
+    return None if address in ("", "local") else address
 
 
 def environment(folder: Path, cluster: str | None) -> dict[str, str]:
@@ -112,7 +124,7 @@ class _Relay:
         with self._alive():
             self.connection.send(parcels)
             if not self.connection.poll(timeout):
-                raise RunError(f"Ray's workers did not start in {timeout} s. On a cluster, all CPUs must be free.")
+                raise RunError(f"Ray's workers did not start in {timeout} s. On a cluster, all of it must be free.")
             answers: list[RecordDict | Error] = self.connection.recv()
         for answer in answers:
             if isinstance(answer, Error) and answer.code in RAISED:
@@ -170,45 +182,3 @@ def _relay(launch: Launch) -> Iterator[_Relay]:
                     (family := psutil.Process(process.pid)).suspend()
                     end_descendants(family)
                 process.kill()
-
-
-class _OwnPart(pickle.Pickler):
-    """Leaves out code, and our own objects, whose caches fill as a run goes."""
-
-    def persistent_id(self, thing: object) -> int | None:
-        is_ours = type(thing).__module__.partition(".")[0] == "fedpriv"
-        return 0 if is_ours or isinstance(thing, type | FunctionType | ModuleType) else None
-
-
-def _snapshot(thing: object) -> bytes:
-    _OwnPart(stream := io.BytesIO()).dump(thing)
-    return stream.getvalue()
-
-
-def _worker_app(node: Node, own: Mapping[str, object], threads: int) -> ClientApp:
-    """The clients' app, and two queries by which the experimenter checkpoints the nodes."""
-    torch.set_num_threads(threads)
-    keep_freed_memory()  # an engine does this when it is built, but not when it is unpickled
-
-    def unchanged(message: Message, context: Context, call: Callable[[Message, Context], Message]) -> Message:
-        before = {key: _snapshot(thing) for key, thing in own.items()}
-        reply = call(message, context)
-        if key := next((key for key, thing in own.items() if _snapshot(thing) != before[key]), None):
-            raise UserError(
-                f"{key}: it changed its own attributes in a turn, and each of Ray's workers has only a copy of it. "
-                "Keep that state in turn.memory, or use runtime=local."
-            )
-        return reply
-
-    app = client_app(node, [unchanged])
-
-    @app.query("load")
-    def load(message: Message, context: Context) -> Message:
-        context.state.update(message.content)
-        return Message(RecordDict(), reply_to=message)
-
-    @app.query("save")
-    def save(message: Message, context: Context) -> Message:
-        return Message(RecordDict(dict(context.state.array_records)), reply_to=message)
-
-    return app

@@ -16,9 +16,9 @@ from torch import Tensor
 from fedpriv.engine import Layout
 from fedpriv.errors import RunError, UserError
 from fedpriv.federation.aggregation import Aggregation, Intake, Rule
-from fedpriv.flower.grid import InProcessGrid
+from fedpriv.flower.grid import FIRST_NODE, InProcessGrid
 from fedpriv.flower.guest.loading import trace_of
-from fedpriv.flower.isolation import FIRST_NODE, foreign_code
+from fedpriv.flower.isolation import foreign_code
 from fedpriv.models.supplied import Supplied
 
 _ON_MEAN = (stock.FedAvg, stock.FedAvgM, stock.FedAdam, stock.FedYogi, stock.FedAdagrad)

@@ -11,8 +11,9 @@ from flwr.common import Code, EvaluateIns, FitIns, ndarrays_to_parameters, param
 from flwr.compat.common import recorddict_compat as legacy
 from torch import Tensor
 
+from fedpriv.flower.grid import FIRST_NODE, RUN
 from fedpriv.flower.guest.loading import Settings, trace_of
-from fedpriv.flower.isolation import FIRST_NODE, RUN, foreign_code
+from fedpriv.flower.isolation import foreign_code
 from fedpriv.rng import Key
 
 

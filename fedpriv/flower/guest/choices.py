@@ -17,7 +17,6 @@ from fedpriv.data.own import Mean, Std
 from fedpriv.data.records import FIXED, fingerprints
 from fedpriv.engine import Engine, engine_for
 from fedpriv.errors import UserError
-from fedpriv.federation.algorithms import FedAvg
 from fedpriv.federation.optimizer import ServerOptimizer
 from fedpriv.flower.guest.calling import Caller
 from fedpriv.flower.guest.engine import AppEngine
@@ -91,10 +90,6 @@ class FlowerApp(Surveying):
     @property
     def global_optimizer(self) -> ServerOptimizer:
         return ServerOptimizer(self.server_lr, self.optimizer, self.optimizer_options)
-
-    def server_optimizer(self, parameters: list[Tensor]) -> torch.optim.Optimizer:
-        server = FedAvg(server_lr=self.server_lr, optimizer=self.optimizer, optimizer_options=self.optimizer_options)
-        return server.server_optimizer(parameters)
 
 
 @dataclass(frozen=True, kw_only=True)
