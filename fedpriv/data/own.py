@@ -32,6 +32,7 @@ class OwnData:
     validation: HeldOut = 0.0
     split: Literal["auto", "record", "position"] = "auto"  # auto holds out whole users, where the data names them
     classes: Literal["all"] | tuple[str, ...] | None = None  # declared public: these in order, or all that occur
+    balance_classes: bool = False  # train for balanced accuracy, by the classes' shares in the test part
 
     @property
     def listed_classes(self) -> tuple[str, ...]:
@@ -108,6 +109,9 @@ class OwnData:
             copied = int(np.isin(fingerprints(train.x), fingerprints(test.x)).sum())
             if 2 * copied > len(train.y):
                 notes = [*notes, f"{copied:,} training records are test records too, which DP does not protect."]
+        if self.balance_classes and not space.is_regression:
+            counts = np.bincount(test.y, minlength=space.classes) + 1  # so that no share is 0
+            space = replace(space, class_shares=tuple((counts / counts.sum()).tolist()))
         return prepare(space, train, test, self.validation, notes)
 
 

@@ -89,7 +89,19 @@ class CustomLoss(Supplied):
 
 
 def loss_for(space: Space, choice: CustomLoss | None = None) -> Loss:
-    return standard_loss if choice is None else choice.build(space)
+    if not space.class_shares:
+        return standard_loss if choice is None else choice.build(space)
+    if choice is not None:
+        raise UserError("data.balance_classes: it adjusts the cross-entropy, and `loss` replaces that. Turn one off.")
+    return partial(_adjusted, space.class_shares)
+
+
+def _adjusted(shares: tuple[float, ...], outputs: Tensor, labels: Tensor) -> Tensor:
+    """Logit adjustment: the loss supplies how common each class is, so the model learns to leave that out.
+
+    Weights on the classes would aim at the same, but clipping each record's gradient undoes them.
+    """
+    return standard_loss(outputs + outputs.new_tensor(shares).log(), labels)
 
 
 @dataclass(frozen=True)
