@@ -64,6 +64,6 @@ def progress_bar() -> Iterator[Bar]:
 
 
 def show(result: Result) -> None:
-    from fedpriv.cli.display import show_result  # it brings the report and pandas, which round 1 need not wait for
+    from fedpriv.cli import display  # it brings the report and pandas, which round 1 need not wait for
 
-    show_result(result)
+    display.show(result)

@@ -18,7 +18,8 @@ from fedpriv.report.words import figure
 from fedpriv.results import Result, Summary
 
 
-def show_result(result: Result) -> None:
+def show(result: Result) -> None:
+    """Print the tables with which the command line ends, and where the report is."""
     arms = arms_of(result)
     table = _table("arm", quality_title(arms), "ε server", "ε clients", "ε public")
     for arm in arms:
@@ -27,6 +28,9 @@ def show_result(result: Result) -> None:
     notes = [f"{arm.name}: {note}" for arm in arms for note in _notes(arm.summaries, arm.privacy, len(arms) == 1)]
     notes += [f"{note.lead} {note.text}" for note in fairness.findings(arms)]
     _print(table, "", *_attacks(arms), *_audits(arms), *notes, *_expectations(arms), f"Report: {result.report}")
+
+
+show_result = show
 
 
 def _quality(arm: Arm) -> str:

@@ -39,6 +39,10 @@ def named(group: str, name: str) -> Factory | None:
     return None if (target := _target(group, name)) is None else locate(group, target)
 
 
+def all_named(group: str) -> dict[str, Factory | None]:
+    return {name: named(group, name) for name in catalog.files(group)}
+
+
 @cache
 def _target(group: str, name: str) -> object:
     return read_yaml(catalog.find(group, name))["_target_"]
@@ -63,8 +67,8 @@ def keys_of(factory: Factory | None) -> dict[str, Any]:
 
 
 def _parameters(factory: Factory) -> dict[str, inspect.Parameter]:
-    named = inspect.signature(factory).parameters.items()
-    return {name: each for name, each in named if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)}
+    parameters = inspect.signature(factory).parameters.items()
+    return {name: each for name, each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)}
 
 
 def checked(key: str, annotation: Any, value: Any) -> Any:

@@ -30,6 +30,13 @@ class Layer:
             flat |= entries
         return Layer(flat)
 
+    def mentions(self, group: str) -> bool:
+        return any(key.partition(".")[0] == group for key in self.settings)
+
+    def names(self, group: str) -> bool:
+        """Whether it says which choice the group takes."""
+        return group in self.settings or f"{group}._target_" in self.settings
+
     def under(self, prefix: str) -> dict[str, Any]:
         return {key.removeprefix(prefix): value for key, value in self.settings.items() if key.startswith(prefix)}
 
@@ -55,7 +62,7 @@ def _entries(key: str, value: Any) -> dict[str, Any]:
 def _no_such_key(key: str) -> str:
     known = [*KEYS, "scenario", "arms", "repeats", "workers", "out"]
     for group in catalog.GROUPS:
-        if any(key in choices.keys_of(choices.named(group, name)) for name in catalog.files(group)):
+        if any(key in choices.keys_of(factory) for factory in choices.all_named(group).values()):
             return f"there is no such key. Did you mean {group}.{key}?"
     if key in (*WHO, *WHEN):
         return f"there is no such key. Did you mean parties.NAME.{key}?"

@@ -18,6 +18,7 @@ from fedpriv.models.supplied import Supplied
 
 KEYS = ("model", "loss", "aggregator")
 IN_PYTHON = "given_in_python"  # in `config.yaml`, stands for an object that no import can find
+MARKERS = ("_target_", IN_PYTHON)  # they say which object it is, and are not its settings
 
 
 def make_importable(folder: str | None, targets: Sequence[object]) -> None:

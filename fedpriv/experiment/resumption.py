@@ -86,7 +86,7 @@ def _kept(written: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any
         parts = key.split(".")
         depth = 3 if parts[0] == "parties" else 1  # a party's behavior is a choice of its own
         group, name = ".".join(parts[:depth]), ".".join(parts[depth:])
-        is_argument = group in own.KEYS and name not in ("", "_target_", own.IN_PYTHON)
+        is_argument = group in own.KEYS and name not in ("", *own.MARKERS)
         source = given.get(group)
         if key in given or not (isinstance(source, str | None) or (is_argument and own.supplied(group, source))):
             continue

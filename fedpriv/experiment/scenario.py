@@ -1,4 +1,8 @@
-"""A scenario: shared settings, named arms that differ from them, and repeats."""
+"""A scenario: shared settings, named arms that differ from them, and repeats.
+
+Settings travel one way. `read_scenario` makes three layers for each arm: the file's, the arm's and the caller's.
+`resolve` makes a `Config` of them, with `choose` for each group of keys, and `choices` checks and builds each object.
+"""
 
 import os
 import re

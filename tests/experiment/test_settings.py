@@ -5,7 +5,8 @@ import pytest
 import fedpriv
 from fedpriv import UserError
 from fedpriv.experiment import catalog, choices
-from fedpriv.experiment.resolve import Layer, describe, resolve
+from fedpriv.experiment.layers import Layer
+from fedpriv.experiment.resolve import describe, resolve
 from fedpriv.experiment.scenario import read_scenario
 
 SCENARIO = """
