@@ -106,6 +106,5 @@ def test_budget_goes_both_ways_for_a_population_larger_than_the_data(tmp_path, c
 def test_list_names_every_choice_without_importing_torch():
     program = "import sys; from fedpriv.cli import main; main(['list']); assert 'torch' not in sys.modules"
     printed = subprocess.run([sys.executable, "-c", program], check=True, capture_output=True, text=True).stdout
-    assert all(
-        f"{group}={name} " in printed for group in ("scenario", *catalog.GROUPS) for name in catalog.files(group)
-    )
+    names = {f"{group}={name}" for group in ("scenario", *catalog.GROUPS) for name in catalog.files(group)}
+    assert names <= set(printed.split())
