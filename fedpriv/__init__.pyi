@@ -20,6 +20,7 @@ from .behaviors.properties import PropertyInference
 from .behaviors.prototypes import ClassInversion, Gan
 from .behaviors.scripts import Ending, MembershipAttack, ScriptedClient, ScriptedServer
 from .behaviors.tokens import TokenReader
+from .cli.display import show
 from .data import (
     AlikeDigits,
     Cifar10,
@@ -189,4 +190,5 @@ __all__ = [
     "load",
     "resume",
     "run",
+    "show",
 ]

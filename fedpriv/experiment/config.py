@@ -23,12 +23,14 @@ from fedpriv.privacy import Distributed, NoPrivacy, PrivacyChoice
 from fedpriv.secagg import Tolerance
 from fedpriv.settings import Count, Index, NonNegative
 
+UNCHOSEN = Iid()  # told by identity from an iid partition that the user asked for
+
 
 @dataclass(frozen=True, kw_only=True)
 class Config:
     data: DataChoice = field(default_factory=Mnist5k)
     features: FeatureChoice = field(default_factory=NoFeatures)
-    partition: PartitionChoice = field(default_factory=Iid)
+    partition: PartitionChoice = UNCHOSEN
     clients: Annotated[int, Field(ge=1, le=10**8)] | None = None  # 100, or every natural user
     cohort: Count | None = None  # every client
     rounds: Annotated[int, Field(ge=0, le=10**6)] = 50

@@ -12,7 +12,7 @@ from fedpriv.behaviors.watcher import Watcher
 from fedpriv.data import Dataset, Holdings
 from fedpriv.errors import UserError
 from fedpriv.experiment.cast import Member
-from fedpriv.experiment.config import Config
+from fedpriv.experiment.config import UNCHOSEN, Config
 from fedpriv.experiment.games.base import pose
 from fedpriv.foreign import blaming, is_own
 from fedpriv.privacy.guarantee import Unit
@@ -84,7 +84,7 @@ def check_defense(config: Config, plan: Plan) -> None:
 def check_units(config: Config, dataset: Dataset, holdings: Holdings, unit: Unit) -> None:
     """Refuse data on which the guarantee would not mean what it seems to."""
     train = dataset.train
-    if unit == "user" and train.user is not None and not config.partition_is_chosen:
+    if unit == "user" and train.user is not None and config.partition is UNCHOSEN:
         raise UserError(
             "partition: the data names its users, and user-level DP protects a client, over which iid would scatter "
             "them. Use partition=natural, or say partition=iid to take the simulated clients as the users."
