@@ -1,7 +1,8 @@
 """Adapting a reconstruction attack to a defense, whatever that does.
 
 The defense is public, so the attacker tries it on a stand-in update of its own. That shows how much noise it amounts
-to. If it has a differentiable form, the attacker also solves for the update that went in.
+to. If it has a differentiable form, the attacker also solves for the update that went in. If it only withholds values, the
+others are read as exact.
 """
 
 import math
@@ -41,6 +42,8 @@ def adapt(seen: SeenUpdate, prior: Prior, key: Key) -> Adapted:
     with blaming("defense", defense):
         tried = defense.transform(stand_in.clone(), key.child("defense"), {}).detach().to(stand_in)
         smooth = defense.surrogate(stand_in.clone())
+        if smooth is None and (selected := _as_selection(seen, stand_in, tried)):
+            return Adapted(selected, selected)
         factor = _clip_factor(tried, recipe.update_clip)
         mean = _nearest_multiple(tried, stand_in) if smooth is None else smooth.detach()
         strays = factor * (tried - mean) / math.sqrt(len(seen.clients))
@@ -72,6 +75,22 @@ def _stand_in(seen: SeenUpdate, prior: Prior, key: Key) -> Tensor:
     outputs = torch.func.functional_call(model, Layout.of(model).split(weights), (prior.x[rows],))
     (gradient,) = torch.autograd.grad(prior.loss(outputs, prior.y[rows]).mean(), weights)
     return gradient.nan_to_num(0, 0, 0) * recipe.lr * recipe.steps
+
+
+def _as_selection(seen: SeenUpdate, stand_in: Tensor, tried: Tensor) -> SeenUpdate | None:
+    """The update as a selective upload, if the defense only withholds some values and scales the others alike.
+
+    Taken for noise, such gaps would hide what the exact values give away. A sum, or noise on top, shows no gaps.
+    """
+    kept, withheld = tried != 0, (tried == 0) & (stand_in != 0)
+    if seen.recipe.noise or len(seen.clients) > 1 or not (kept.any() and withheld.any()):
+        return None
+    if _lost(tried[kept], stand_in[kept]) > _ROUNDING:
+        return None
+    is_ranked = seen.recipe.ranked and bool(stand_in[kept].abs().min() >= stand_in[withheld].abs().max())
+    share = int(seen.update.count_nonzero()) / len(seen.update)
+    recipe = replace(seen.recipe, keep=share, sparse=True, ranked=is_ranked)
+    return replace(seen, update=seen.update * (_size(stand_in[kept]) / _size(tried[kept])), recipe=recipe)
 
 
 def _form(defense: KnownDefense, clip: float | None) -> Form:

@@ -263,6 +263,21 @@ def test_an_attacker_measures_the_noise_of_a_defense():
     )
 
 
+@pytest.mark.parametrize("ranked", [False, True])
+def test_a_defense_that_only_withholds_values_is_not_taken_for_noise(ranked):
+    def sparsify(update, memory):
+        kept = update.abs() > update.abs().quantile(0.9) if ranked else KEY.normal(len(update)) > 0
+        return 2 * update * kept
+
+    theft, seen, sent = defended(Giving(sparsify), records=2)
+    undone = adapt(sent, theft.prior, KEY).undone
+    assert (undone.recipe.noise, undone.recipe.ranked) == (0, ranked)
+    torch.testing.assert_close(undone.update, seen.update * (sent.update != 0))
+    priors = theft.prior, replace(theft.prior, defense=None)
+    adapted, naive = (theft.score(*fedpriv.Readout().reconstruct([sent], prior, KEY), 2)["psnr"] for prior in priors)
+    assert adapted > naive + 3
+
+
 def test_the_search_passes_each_coordinate_through_the_form_in_its_own_place():
     theft, seen, _ = defended(Scramble())
     network, scale = Network(theft.prior.model, theft.x[:2]), torch.tensor([2.0])
