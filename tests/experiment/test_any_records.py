@@ -38,7 +38,7 @@ class Noise:
 
 def squared(outputs, labels):
     """Unlike under a softmax, a record's errors do not add up to 0."""
-    return (outputs - (labels[:, None] == torch.arange(4)).float()).square().sum(1)
+    return (outputs - (labels[:, None] == torch.arange(4, device=labels.device)).float()).square().sum(1)
 
 
 MLP = {"name": "mlp", "hidden": [32]}
