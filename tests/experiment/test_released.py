@@ -153,3 +153,11 @@ def test_too_few_held_out_records_are_refused():
     dataset = Blobs().load()
     with pytest.raises(UserError, match="at least 20 held-out records"):
         prepared(replace(dataset, test=Records(dataset.test.x[:5], dataset.test.y[:5])), observer="loss_threshold")
+
+
+@pytest.mark.parametrize("partition", [fedpriv.Iid(records=8), fedpriv.RareClass(keep=0.2)], ids=str)
+def test_a_shadow_trains_on_all_its_members_though_the_partition_leaves_records_out(partition):
+    setup = prepared(partition=partition)
+    trainer, rows = replace(trainer_of(setup), records=80), np.arange(20, 100)
+    holdings = trainer.federation(setup.node.engine, setup.stage.train, rows, KEY).node.holdings
+    assert sorted(np.concatenate([holdings.rows_of(client) for client in range(12)])) == rows.tolist()

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from fedpriv.attacks.devices import moved
 from fedpriv.behaviors import HonestClient
-from fedpriv.data import Holdings, Iid, Natural, Records
+from fedpriv.data import Holdings, Iid, Natural, RareClass, Records
 from fedpriv.engine import Engine, Group, Layout, Rule, Updates
 from fedpriv.engine.deltas import BandedUpdates
 from fedpriv.engine.gradients import Built
@@ -89,8 +89,9 @@ class ShadowTrainer:
         """In the partition's order, cut to the declared sizes. Where there are too few records, they repeat."""
         rows = np.resize(key.child("order").generator().permutation(rows), self.records)
         sizes = self.plan.work.sizes
-        partition = Iid() if isinstance(self.config.partition, Natural) else self.config.partition
+        partition = Iid() if isinstance(self.config.partition, Iid | Natural | RareClass) else self.config.partition
         order = partition.split(Records(y[rows], y[rows]), min(len(sizes), len(rows)), key).rows
+        order = np.append(order, np.setdiff1d(np.arange(len(rows)), order))  # the attack takes all for members
         return Holdings(rows[order], np.append(0, sizes.cumsum()) * len(rows) // sizes.sum())
 
 
