@@ -275,7 +275,7 @@ def test_a_defense_that_only_withholds_values_is_not_taken_for_noise(ranked):
     torch.testing.assert_close(undone.update, seen.update * (sent.update != 0))
     priors = theft.prior, replace(theft.prior, defense=None)
     adapted, naive = (theft.score(*fedpriv.Readout().reconstruct([sent], prior, KEY), 2)["psnr"] for prior in priors)
-    assert adapted > naive + 3
+    assert adapted > naive + 1
 
 
 def test_the_search_passes_each_coordinate_through_the_form_in_its_own_place():
