@@ -14,15 +14,15 @@ import torch
 from torch import Tensor
 
 from fedpriv.attacks.base import Reconstructor
-from fedpriv.attacks.bins import Ladders, read_bins
-from fedpriv.attacks.crafting import Draft
+from fedpriv.attacks.dense.bins import Ladders, read_bins
+from fedpriv.attacks.dense.crafting import Draft
+from fedpriv.attacks.dense.head import Head
+from fedpriv.attacks.dense.passage import Passage
+from fedpriv.attacks.dense.rows import Found, Rows, read_each, with_one
 from fedpriv.attacks.guess import Reconstruction
-from fedpriv.attacks.head import Head
 from fedpriv.attacks.limits import is_selective
 from fedpriv.attacks.needs import CLASSES, NUMBERS, Needs
-from fedpriv.attacks.passage import Passage
 from fedpriv.attacks.readout import read_all
-from fedpriv.attacks.rows import Found, Rows, read_each, with_one
 from fedpriv.engine.layout import Layout
 from fedpriv.federation.views import Prior, Recipe, SeenUpdate
 from fedpriv.rng import Key

@@ -6,14 +6,14 @@ from typing import ClassVar
 
 from fedpriv.attacks.anatomy import Anatomy, loaded
 from fedpriv.attacks.base import Reconstructor
+from fedpriv.attacks.dense.isolation import isolate, repeated, same
+from fedpriv.attacks.dense.passage import Passage
+from fedpriv.attacks.dense.projection import peel_blindly
+from fedpriv.attacks.dense.rows import Found, Rows, read_each
+from fedpriv.attacks.dense.sparsity import MOST_RECORDS
+from fedpriv.attacks.dense.unmixing import unmix
 from fedpriv.attacks.guess import Reconstruction
-from fedpriv.attacks.isolation import isolate, repeated, same
 from fedpriv.attacks.needs import CLASSES, NUMBERS, Needs
-from fedpriv.attacks.passage import Passage
-from fedpriv.attacks.projection import peel_blindly
-from fedpriv.attacks.rows import Found, Rows, read_each
-from fedpriv.attacks.sparsity import MOST_RECORDS
-from fedpriv.attacks.unmixing import unmix
 from fedpriv.errors import UserError
 from fedpriv.federation.views import Prior, Recipe, SeenUpdate
 from fedpriv.rng import Key

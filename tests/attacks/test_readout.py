@@ -8,10 +8,10 @@ from torch import nn
 from torch.nn import functional
 
 from fedpriv.attacks.anatomy import Anatomy, loaded
-from fedpriv.attacks.isolation import isolate
-from fedpriv.attacks.passage import Passage
+from fedpriv.attacks.dense.isolation import isolate
+from fedpriv.attacks.dense.passage import Passage
+from fedpriv.attacks.dense.rows import Rows, with_one
 from fedpriv.attacks.readout import Readout, read_records
-from fedpriv.attacks.rows import Rows, with_one
 from fedpriv.errors import UserError
 from fedpriv.federation.views import Recipe
 from fedpriv.models import LeNet, Linear, Mlp

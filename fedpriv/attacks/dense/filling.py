@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from fedpriv.attacks.anatomy import Anatomy
+from fedpriv.attacks.dense.passage import Passage
 from fedpriv.attacks.limits import Limits, noise_when_sent
-from fedpriv.attacks.passage import Passage
 from fedpriv.engine.layout import Layout
 from fedpriv.federation.views import SeenUpdate
 from fedpriv.rng import Key

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from fedpriv.attacks.anatomy import watch
-from fedpriv.attacks.statistics import Statistics
+from fedpriv.attacks.dense.statistics import Statistics
 from fedpriv.federation.views import Prior
 from fedpriv.rng import Key
 

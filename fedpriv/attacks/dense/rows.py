@@ -13,11 +13,11 @@ from torch.nn import functional
 
 from fedpriv.attacks.adaptation import adapt
 from fedpriv.attacks.anatomy import Anatomy, loaded, watch
-from fedpriv.attacks.filling import filled
+from fedpriv.attacks.dense.filling import filled
+from fedpriv.attacks.dense.passage import Passage
 from fedpriv.attacks.guess import Reconstruction, most_records
 from fedpriv.attacks.limits import noise_overall
 from fedpriv.attacks.margins import errors
-from fedpriv.attacks.passage import Passage
 from fedpriv.engine.layout import Layout
 from fedpriv.federation.views import Prior, Recipe, SeenUpdate
 from fedpriv.rng import Key

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from fedpriv.attacks.anatomy import loaded, watch
-from fedpriv.attacks.crafting import Draft
+from fedpriv.attacks.dense.crafting import Draft
 from fedpriv.engine.layout import Layout
 
 

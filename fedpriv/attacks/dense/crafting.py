@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from fedpriv.attacks.anatomy import Anatomy, Call, loaded
-from fedpriv.attacks.passage import Passage
+from fedpriv.attacks.dense.passage import Passage
 from fedpriv.engine.layout import Layout
 from fedpriv.errors import UserError
 from fedpriv.federation.views import Prior

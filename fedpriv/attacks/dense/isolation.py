@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from fedpriv.attacks.dense.passage import Passage
+from fedpriv.attacks.dense.rows import Found, Rows, with_one
 from fedpriv.attacks.guess import most_records
-from fedpriv.attacks.passage import Passage
-from fedpriv.attacks.rows import Found, Rows, with_one
 
 _AGREE = 1e-3  # relative, between a delta computed here and the client's own in float32
 

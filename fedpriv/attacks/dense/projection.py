@@ -7,9 +7,9 @@ show all of it but its part along each known record, and that part is plain in a
 import torch
 from torch.nn import functional
 
+from fedpriv.attacks.dense.isolation import first_of_each, label, on_grid, ratios, same
+from fedpriv.attacks.dense.rows import Found, Rows, with_one
 from fedpriv.attacks.guess import most_records
-from fedpriv.attacks.isolation import first_of_each, label, on_grid, ratios, same
-from fedpriv.attacks.rows import Found, Rows, with_one
 
 
 def peel_blindly(rows: Rows, known: Found) -> Found:

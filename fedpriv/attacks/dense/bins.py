@@ -10,9 +10,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from fedpriv.attacks.isolation import first_of_each, on_grid, ratios, same
+from fedpriv.attacks.dense.isolation import first_of_each, on_grid, ratios, same
+from fedpriv.attacks.dense.rows import Found, Rows, with_one
 from fedpriv.attacks.margins import errors
-from fedpriv.attacks.rows import Found, Rows, with_one
 
 _AGREE = 1e-4  # relative, between a bin's bias and one record's delta
 _EMPTY = 0.02  # of one record's size

@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from fedpriv.attacks.posterior import Estimates, Fit, Posterior
-from fedpriv.attacks.rows import Found, Rows, with_one
-from fedpriv.attacks.sparsity import Span
+from fedpriv.attacks.dense.posterior import Estimates, Fit, Posterior
+from fedpriv.attacks.dense.rows import Found, Rows, with_one
+from fedpriv.attacks.dense.sparsity import Span
 from fedpriv.rng import Key
 
 _WORK = 5e9  # multiplications to spend, roughly

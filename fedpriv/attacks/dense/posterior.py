@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from fedpriv.attacks.rows import Found, Rows, with_one
+from fedpriv.attacks.dense.rows import Found, Rows, with_one
 
 
 @dataclass(frozen=True)

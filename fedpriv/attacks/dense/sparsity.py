@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from fedpriv.attacks.isolation import on_grid, ratios
-from fedpriv.attacks.rows import Found, Rows, with_one
+from fedpriv.attacks.dense.isolation import on_grid, ratios
+from fedpriv.attacks.dense.rows import Found, Rows, with_one
 from fedpriv.rng import Key
 
 MOST_RECORDS = 64  # a step's cost is cubic in them
