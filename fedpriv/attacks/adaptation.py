@@ -1,8 +1,8 @@
 """Adapting a reconstruction attack to a defense, whatever that does.
 
 The defense is public, so the attacker tries it on a stand-in update of its own. That shows how much noise it amounts
-to. If it has a differentiable form, the attacker also solves for the update that went in. If it only withholds values, the
-others are read as exact.
+to. If it has a differentiable form, the attacker also solves for the update that went in. If it only withholds
+values, the others are read as exact.
 """
 
 import math

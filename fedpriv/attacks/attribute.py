@@ -20,7 +20,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from fedpriv.attacks.margins import margins as margins_of
+from fedpriv.attacks.margins import margins
 from fedpriv.errors import UserError
 from fedpriv.federation.views import Prior
 from fedpriv.rng import Key
@@ -110,10 +110,10 @@ def infer(model: nn.Module, prior: Prior, hidden: Hidden, members: Partial, aske
 
     facts = torch.cat([x, y[:, None] if prior.space.is_regression else functional.one_hot(y, prior.space.classes)], 1)
     opinions = _impute(facts, truth, hidden.answers, key)[:, hidden.answer_of]
-    margins = torch.stack([_margins(model, hidden.fill(x, value), y) for value in hidden.candidates], 1)
-    likelihood = functional.logsigmoid(margins).clamp(min=-10)
+    fits = torch.stack([_margins(model, hidden.fill(x, value), y) for value in hidden.candidates], 1)
+    likelihood = functional.logsigmoid(fits).clamp(min=-10)
     population = _blend(torch.cat([opinions, likelihood[..., None], likelihood.exp()[..., None]], 2), truth, hidden)
-    membership = _membership_odds(margins, population, torch.arange(labeled) >= known)
+    membership = _membership_odds(fits, population, torch.arange(labeled) >= known)
     return Beliefs(
         hidden.pool(population + membership)[labeled:], hidden.pool(_blend(opinions, truth, hidden))[labeled:]
     )
@@ -154,7 +154,7 @@ def _impute(facts: Tensor, truth: Tensor, answers: int, key: Key) -> Tensor:
 
 @torch.no_grad()
 def _margins(model: nn.Module, x: Tensor, y: Tensor) -> Tensor:
-    return margins_of(torch.cat([model(batch) for batch in x.split(_BATCH)]).double(), y)
+    return margins(torch.cat([model(batch) for batch in x.split(_BATCH)]).double(), y)
 
 
 def _blend(opinions: Tensor, truth: Tensor, hidden: Hidden) -> Tensor:

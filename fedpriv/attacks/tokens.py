@@ -33,9 +33,8 @@ def embedding_of(prior: Prior) -> str:
 def usual_odds(prior: Prior, records: int) -> Tensor:
     """For each token, the log-odds that so many records hold it, going by the auxiliary ones."""
     ordered = prior.x.flatten(1).sort(1).values
-    holders = ordered[functional.pad(ordered.diff() != 0, (1, 0), value=True)].bincount(
-        minlength=prior.space.vocabulary
-    )
+    is_first = functional.pad(ordered.diff() != 0, (1, 0), value=True)  # of its kind in its record
+    holders = ordered[is_first].bincount(minlength=prior.space.vocabulary)
     absent = records * (-(holders.double() + 0.5) / (len(ordered) + 1)).log1p()
     return ((-absent.expm1()).log() - absent).clamp(-10, 10)  # a client's records are more alike than a sample's
 

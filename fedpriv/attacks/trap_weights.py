@@ -95,7 +95,7 @@ def _best_s(negative: Tensor, positive: Tensor, records: int) -> float:
         alone = ((1 - others) ** (records - 1)).clamp(max=1 - 1e-6)
         return float(1 - (fires @ (1 - alone).log()).exp().mean())
 
-    return max((1 - np.geomspace(0.002, 0.9, 80)).tolist(), key=recall)  # type: ignore[no-any-return]
+    return float(max((1 - np.geomspace(0.002, 0.9, 80)).tolist(), key=recall))
 
 
 def _likeliest_rows(rows: Rows, found: Found) -> Found:

@@ -11,7 +11,7 @@ from fedpriv.attacks.devices import moved
 from fedpriv.attacks.limits import Limits, noise_overall
 from fedpriv.attacks.membership.base import Targets
 from fedpriv.attacks.tracing import Ascent, Background, Evidence, Network, Sum, weigh
-from fedpriv.behaviors.targets import attendance, named
+from fedpriv.behaviors.targets import attendance, check_attending, named
 from fedpriv.engine import Layout
 from fedpriv.errors import UserError
 from fedpriv.federation.behavior import Briefing, Dispatch, Server
@@ -71,12 +71,7 @@ class BriefedServer:
         chosen = list(attendance(briefing.cohorts(), briefing.rounds, choice.rounds, "server.rounds"))
         if isinstance(choice.victims, tuple):
             named(chosen, victims, once=True, key="server.victims")
-        present = np.isin(victims, np.concatenate([cohort for _, cohort in chosen]))
-        if present.mean() < 0.5:
-            raise UserError(
-                f"server.victims: only {present.sum()} of the {len(victims)} victims attend the watched rounds, and "
-                "the rest would pass for safe. Watch more rounds, or raise rounds or cohort."
-            )
+        check_attending(np.isin(victims, np.concatenate([cohort for _, cohort in chosen])), "server.victims")
         rounds = {round for round, cohort in chosen if np.isin(victims, cohort).any()}
         return TracingServer(self, briefing, rounds)
 

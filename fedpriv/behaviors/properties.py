@@ -12,7 +12,7 @@ from torch import Tensor
 
 from fedpriv.attacks.devices import placed
 from fedpriv.attacks.properties import Floats, Gauge, Reading, levels, read
-from fedpriv.behaviors.targets import attendance
+from fedpriv.behaviors.targets import attendance, check_attending
 from fedpriv.behaviors.traits import Bools, Trait, versions
 from fedpriv.data import Iid, Natural, PartitionChoice, Records
 from fedpriv.engine import Engine, Group, engine_for
@@ -76,11 +76,7 @@ class Question:
             turns[cohort] += 1
             if briefing.secure or np.isin(cohort, self.victims).any():
                 rounds.add(round)
-        if (turns[self.victims] > 0).mean() < 0.5:
-            raise UserError(
-                f"server.rounds: only {(turns[self.victims] > 0).sum()} of the {len(self.victims)} victims attend the "
-                "watched rounds, and the rest would pass for safe. Watch more rounds, or raise rounds or cohort."
-            )
+        check_attending(turns[self.victims] > 0, "server.rounds")
         inquiry = Inquiry(self, briefing, rounds, turns)
         inquiry.stand_ins(briefing.key.child("trial"))  # so that it refuses now
         return inquiry
@@ -95,7 +91,7 @@ class Inquiry:
     rounds: set[int]
     turns: Ints  # of each client, in the watched rounds
     gauge: Gauge | None = None
-    blur: float | None = None  # as `_simulate` gave it
+    blur: float | None = None  # how far a message strays, where chance decides what is selected
     uses: int = 0  # the clients that the gauge has read
     readings: list[Reading] = field(default_factory=list)
 

@@ -3,11 +3,12 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fedpriv.errors import UserError
 from fedpriv.privacy.workload import Ints
 
-Targets = Mapping[int, tuple[int, ...]]  # for each round, its watched clients
+Watchlist = Mapping[int, tuple[int, ...]]  # for each round, its watched clients
 
 
 def as_tuple(numbers: int | Sequence[int]) -> tuple[int, ...]:
@@ -35,15 +36,26 @@ def honest_only(rounds: Iterable[tuple[int, Ints]], honest: int | None) -> Itera
 def check_victims(victims: int | Sequence[int], honest: int | None, clients: int) -> None:
     """A count or a list of ids. An attack on a client that gave up its own protection would test no guarantee."""
     honest = clients if honest is None else honest
-    last = victims - 1 if isinstance(victims, int) else max(victims, default=-1)
-    if honest <= last < clients:
+    last = victims - 1 if isinstance(victims, int) else max(victims, default=clients)
+    if last >= honest:
+        cause = f"clients from {honest} on collude or withhold their noise, so no guarantee covers them"
+        if last >= clients:
+            cause = f"{victims if isinstance(victims, int) else list(victims)} does not fit {clients} clients"
         raise UserError(
-            f"server.victims: clients from {honest} on collude or withhold their noise, so no guarantee covers them. "
-            f"Give a count up to {honest}, or a list of ids from 0 to {honest - 1}."
+            f"server.victims: {cause}. Give a count up to {honest}, or a list of ids from 0 to {honest - 1}."
         )
 
 
-def first_comers(rounds: Iterable[tuple[int, Ints]], count: int, once: bool) -> Targets:
+def check_attending(attends: NDArray[np.bool_], key: str) -> None:
+    """Given whether each victim comes to any watched round."""
+    if attends.mean() < 0.5:
+        raise UserError(
+            f"{key}: only {attends.sum()} of the {len(attends)} victims attend the watched rounds, and the rest would "
+            "pass for safe. Watch more rounds, or raise rounds or cohort."
+        )
+
+
+def first_comers(rounds: Iterable[tuple[int, Ints]], count: int, once: bool) -> Watchlist:
     """The `count` lowest ids of each round; or, with `once`, the first `count` clients to attend, a turn each."""
     targets, taken = {}, list[int]()
     for round, cohort in rounds:
@@ -55,7 +67,7 @@ def first_comers(rounds: Iterable[tuple[int, Ints]], count: int, once: bool) -> 
     return {round: clients for round, clients in targets.items() if clients}
 
 
-def named(rounds: Iterable[tuple[int, Ints]], clients: Sequence[int], once: bool, key: str) -> Targets:
+def named(rounds: Iterable[tuple[int, Ints]], clients: Sequence[int], once: bool, key: str) -> Watchlist:
     """These clients whenever they attend; or, with `once`, in their first turn."""
     targets, absent = {}, set(clients)
     for round, cohort in rounds:

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from fedpriv.attacks import imprint, inversion, readout, trap_weights
 from fedpriv.attacks.base import Reconstructor
-from fedpriv.behaviors.targets import Targets, attendance, check_victims, first_comers, honest_only, named
+from fedpriv.behaviors.targets import Watchlist, attendance, check_victims, first_comers, honest_only, named
 from fedpriv.behaviors.watcher import Watcher
 from fedpriv.errors import UserError
 from fedpriv.federation.behavior import Briefing
@@ -33,14 +33,12 @@ class Thief(Reconstructor):
 
         return Watcher(targets, briefing, craft)
 
-    def _targets(self, briefing: Briefing) -> Targets:
+    def _targets(self, briefing: Briefing) -> Watchlist:
         rounds = attendance(briefing.cohorts(), briefing.rounds, self.rounds, "server.rounds")
         rounds = honest_only(rounds, briefing.honest)
         victims, once = 1 if self.victims is None else self.victims, self.rounds is None
         check_victims(victims, briefing.honest, briefing.clients)
         if isinstance(victims, int):
-            if victims > briefing.clients:
-                raise UserError(f"server.victims: {victims} victims among {briefing.clients} clients. Lower it.")
             if once and briefing.secure:  # a sum holds a whole cohort, so only another round is another attempt
                 rounds, victims, once = islice(((r, cohort) for r, cohort in rounds if len(cohort)), victims), 1, False
             targets = first_comers(rounds, victims, once)
@@ -50,7 +48,7 @@ class Thief(Reconstructor):
             raise UserError("server.victims: no victim attends the chosen rounds. Name one, or choose other rounds.")
         return targets
 
-    def _senders(self, targets: Targets, briefing: Briefing) -> list[list[int]]:
+    def _senders(self, targets: Watchlist, briefing: Briefing) -> list[list[int]]:
         if not briefing.secure:
             return [[client] for clients in targets.values() for client in clients]
         rounds = attendance(briefing.cohorts(), briefing.rounds, list(targets), "server.rounds")

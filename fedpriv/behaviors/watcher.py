@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from torch import Tensor
 
-from fedpriv.behaviors.targets import Targets
+from fedpriv.behaviors.targets import Watchlist
 from fedpriv.federation.behavior import Briefing, Dispatch
 from fedpriv.federation.messages import Assignment
 from fedpriv.federation.views import Recipe, SeenUpdate
@@ -15,7 +15,7 @@ from fedpriv.privacy.workload import Ints
 
 @dataclass(frozen=True, eq=False)
 class Watcher:
-    targets: Targets
+    targets: Watchlist
     briefing: Briefing
     craft: Callable[[int, Tensor, Recipe], Tensor | None] = lambda round, weights, recipe: None
     seen: list[SeenUpdate] = field(default_factory=list)

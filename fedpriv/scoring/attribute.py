@@ -1,12 +1,10 @@
 """Guesses of a hidden column against the truth, beside imputation and beside the same guesses about non-members."""
 
-import math
-
 import numpy as np
 from numpy.typing import NDArray
 
-from fedpriv.scoring.intervals import clustered_interval, share_interval
-from fedpriv.scoring.membership import Bools, Estimate, Floats, auc
+from fedpriv.scoring.intervals import Bools, Estimate, Floats, mean_of, share_of
+from fedpriv.scoring.membership import auc
 
 
 def summarize(member: Bools, truth: NDArray[np.int64], beliefs: Floats, imputed: Floats) -> dict[str, float]:
@@ -14,11 +12,11 @@ def summarize(member: Bools, truth: NDArray[np.int64], beliefs: Floats, imputed:
     right, blind = beliefs.argmax(1) == truth, imputed.argmax(1) == truth
     gain, others_gain = _gain(right[member], blind[member]), _gain(right[~member], blind[~member])
     rows = {
-        "accuracy": _share(right[member]),
+        "accuracy": share_of(right[member]),
         "gain": gain,
-        "non_member_accuracy": _share(right[~member]),
+        "non_member_accuracy": share_of(right[~member]),
         "non_member_gain": others_gain,
-        "member_gap": _difference(gain, others_gain),
+        "member_gap": gain.less(others_gain),
     }
     metrics = {
         "accuracy_baseline": float(blind[member].mean()),
@@ -29,8 +27,8 @@ def summarize(member: Bools, truth: NDArray[np.int64], beliefs: Floats, imputed:
     if beliefs.shape[1] == 2 and 2 <= second.sum() <= len(second) - 2:
         rows["column_auc"] = auc(second, beliefs[member, 1] - beliefs[member, 0])
         metrics["column_auc_baseline"] = auc(second, imputed[member, 1] - imputed[member, 0]).value
-    for name, (value, low, high) in rows.items():
-        metrics |= {name: value, f"{name}_low": low, f"{name}_high": high}
+    for name, estimate in rows.items():
+        metrics |= estimate.metrics(name)
     return metrics | {
         "targets": int(member.sum()),
         "non_members": int((~member).sum()),
@@ -39,17 +37,5 @@ def summarize(member: Bools, truth: NDArray[np.int64], beliefs: Floats, imputed:
     }
 
 
-def _share(hits: Bools) -> Estimate:
-    return Estimate(float(hits.mean()), *share_interval(float(hits.mean()), len(hits)))
-
-
 def _gain(right: Bools, blind: Bools) -> Estimate:
-    gains = right.astype(float) - blind
-    return Estimate(float(gains.mean()), *clustered_interval(gains, np.arange(len(gains)), (-1, 1)))
-
-
-def _difference(first: Estimate, second: Estimate) -> Estimate:
-    """Of independent estimates, with their intervals joined as Newcombe (1998) does."""
-    gap = first.value - second.value
-    below = math.hypot(first.value - first.low, second.high - second.value)
-    return Estimate(gap, gap - below, gap + math.hypot(first.high - first.value, second.value - second.low))
+    return mean_of(right.astype(float) - blind, np.arange(len(right)), (-1, 1))

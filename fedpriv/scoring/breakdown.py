@@ -9,9 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse, special
 
-from fedpriv.scoring.intervals import TAIL
+from fedpriv.scoring.intervals import TAIL, Floats
 
-Floats = NDArray[np.float64]
 Columns = dict[str, NDArray[Any]]
 
 

@@ -1,10 +1,41 @@
 """Two-sided 95% confidence intervals."""
 
+import math
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
+Bools = NDArray[np.bool_]
+Floats = NDArray[np.float64]
+
 TAIL = 0.025
+
+
+class Estimate(NamedTuple):
+    value: float
+    low: float
+    high: float
+
+    def metrics(self, name: str) -> dict[str, float]:
+        """Under the names that a summary gives them."""
+        return {name: float(self.value), f"{name}_low": float(self.low), f"{name}_high": float(self.high)}
+
+    def less(self, other: "Estimate") -> "Estimate":
+        """The difference of independent estimates, with their intervals joined as Newcombe (1998) does."""
+        gap = self.value - other.value
+        below = math.hypot(self.value - self.low, other.high - other.value)
+        return Estimate(gap, gap - below, gap + math.hypot(self.high - self.value, other.value - other.low))
+
+
+def share_of(hits: Bools) -> Estimate:
+    """Among independent trials."""
+    return Estimate(float(hits.mean()), *share_interval(float(hits.mean()), len(hits)))
+
+
+def mean_of(values: Floats, clusters: NDArray[np.int64], bounds: tuple[float, float]) -> Estimate:
+    return Estimate(float(values.mean()), *clustered_interval(values, clusters, bounds))
 
 
 def share_interval(share: float, trials: float) -> tuple[float, float]:
@@ -15,9 +46,7 @@ def share_interval(share: float, trials: float) -> tuple[float, float]:
     return float(low), float(high)
 
 
-def clustered_interval(
-    values: NDArray[np.float64], clusters: NDArray[np.int64], bounds: tuple[float, float]
-) -> tuple[float, float]:
+def clustered_interval(values: Floats, clusters: NDArray[np.int64], bounds: tuple[float, float]) -> tuple[float, float]:
     """An interval for the mean of bounded values, of which only those in different clusters are independent.
 
     After Korn and Graubard: the mean, as a share of its range, gets the interval of as many independent trials as

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 import scipy
@@ -11,18 +10,9 @@ from scipy import special
 
 from fedpriv.rng import Key
 from fedpriv.scoring.ceiling import Ceiling
-from fedpriv.scoring.intervals import TAIL, share_interval
-
-Bools = NDArray[np.bool_]
-Floats = NDArray[np.float64]
+from fedpriv.scoring.intervals import TAIL, Bools, Estimate, Floats, share_interval, share_of
 
 FPRS = (0.01, 0.001)
-
-
-class Estimate(NamedTuple):
-    value: float
-    low: float
-    high: float
 
 
 def summarize(
@@ -33,8 +23,12 @@ def summarize(
     _check(member, guess)
     rows = {
         "auc": (auc(member, score), 0.5, ceiling.auc if ceiling else None),
-        "accuracy": (_share(guess == member), 0.5, ceiling.accuracy if ceiling else None),
-        "advantage": (advantage(member, guess), 0.0, ceiling.advantage if ceiling else None),
+        "accuracy": (share_of(guess == member), 0.5, ceiling.accuracy if ceiling else None),
+        "advantage": (
+            share_of(guess[member]).less(share_of(guess[~member])),
+            0.0,
+            ceiling.advantage if ceiling else None,
+        ),
     }
     metrics = {}
     for fpr in fprs:
@@ -42,8 +36,8 @@ def summarize(
             rows[tpr_name(fpr)] = tpr_at(member, score, fpr), fpr, float(ceiling.tpr(fpr)) if ceiling else None
         else:
             metrics[f"{tpr_name(fpr)}_unresolved"] = 1.0
-    for name, ((value, low, high), chance, most) in rows.items():
-        metrics |= {name: value, f"{name}_low": low, f"{name}_high": high, f"{name}_baseline": chance}
+    for name, (estimate, chance, most) in rows.items():
+        metrics |= estimate.metrics(name) | {f"{name}_baseline": chance}
         if most is not None:
             metrics[f"{name}_ceiling"] = most
     return metrics | {"targets": len(member), "beats_baseline": float(metrics["auc_low"] > 0.5)}
@@ -85,15 +79,6 @@ def auc(member: Bools, score: Floats) -> Estimate:
     return Estimate(area, *share_interval(area, trials))
 
 
-def advantage(member: Bools, guess: Bools) -> Estimate:
-    """TPR less FPR. Their intervals are joined as Newcombe (1998) does."""
-    true, false = _share(guess[member]), _share(guess[~member])
-    gap = true.value - false.value
-    below = math.hypot(true.value - true.low, false.high - false.value)
-    above = math.hypot(true.high - true.value, false.value - false.low)
-    return Estimate(gap, gap - below, gap + above)
-
-
 def tpr_at(member: Bools, score: Floats, fpr: float) -> Estimate:
     """Read off the ROC, with ties broken by a coin. The interval allows for not knowing the threshold either.
 
@@ -126,10 +111,6 @@ def _placements(these: Floats, those: Floats) -> Floats:
     """The share of `those` below each of `these`. A tie counts half."""
     ordered = np.sort(those)
     return (ordered.searchsorted(these, "left") + ordered.searchsorted(these, "right")) / (2 * len(those))
-
-
-def _share(hits: Bools) -> Estimate:
-    return Estimate(float(hits.mean()), *share_interval(float(hits.mean()), len(hits)))
 
 
 def _check(member: Bools, answers: Floats | Bools) -> None:

@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from fedpriv.rng import Key
-from fedpriv.scoring.intervals import TAIL, clustered_interval, share_interval
+from fedpriv.scoring.intervals import TAIL, Estimate, mean_of, share_of
 
 _DRAWS = 1000
 _JUDGE_RECORDS = 2000
@@ -59,19 +59,13 @@ def summarize(
 
     is_training, record = _nearest(attempts)
     expected = [len(each.training) / (len(each.training) + len(each.held_out)) for each in attempts]
-    rows = {
-        "recognized": (hits.mean(), *share_interval(float(hits.mean()), len(hits)), max(blind_hits, 1 / classes)),
-        "likeness": (likeness, max(likeness - reach, -1), min(likeness + reach, 1), np.quantile(blind, 1 - TAIL)),
-        "nearest_is_training": (
-            is_training.mean(),
-            *clustered_interval(is_training, record, (0, 1)),
-            np.average(expected, weights=[len(each.samples) for each in attempts]),
-        ),
-    }
     metrics = {
-        name + suffix: float(value)
-        for name, values in rows.items()
-        for suffix, value in zip(("", "_low", "_high", "_baseline"), values, strict=True)
+        **share_of(hits).metrics("recognized"),
+        "recognized_baseline": float(max(blind_hits, 1 / classes)),
+        **Estimate(likeness, max(likeness - reach, -1), min(likeness + reach, 1)).metrics("likeness"),
+        "likeness_baseline": float(np.quantile(blind, 1 - TAIL)),
+        **mean_of(is_training, record, (0, 1)).metrics("nearest_is_training"),
+        "nearest_is_training_baseline": float(np.average(expected, weights=[len(each.samples) for each in attempts])),
     }
     return metrics | {
         "classes": len(attempts),

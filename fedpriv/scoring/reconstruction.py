@@ -17,11 +17,11 @@ from fedpriv.errors import UserError
 from fedpriv.federation.views import Prior
 from fedpriv.scoring.assignment import assign
 from fedpriv.scoring.baseline import Baseline
-from fedpriv.scoring.intervals import clustered_interval, share_interval
+from fedpriv.scoring.intervals import Floats, mean_of, share_interval
 from fedpriv.scoring.similarity import BOUNDS, Columns
 from fedpriv.space import Space
 
-Scores = Mapping[str, NDArray[np.float64]]  # for each metric, a value for each record
+Scores = Mapping[str, Floats]  # for each metric, a value for each record
 
 MARGIN = 0.005  # a gain below this share of the main metric's range is a tie: a better prior alone can give it
 BLOCK = 1000  # the baseline of a large update is matched in blocks of at least this many records
@@ -37,6 +37,7 @@ class Matched:
     original: NDArray[np.float32]  # pixels in 0 to 1 as NHW or NHWC, or a table's values
     recovered: NDArray[np.float32]
     candidate: NDArray[np.int64]  # its position in the guess, or -1 where the mean auxiliary record stands in
+    main: str  # the metric that matching maximized
     scores: Scores
     columns: NDArray[np.bool_] | None  # for a table, which values are right
     baselines: Mapping[str, Scores]  # for each way of guessing without a view
@@ -70,6 +71,7 @@ def match(guess: Reconstruction, x: Tensor, y: Tensor, prior: Prior, *, limit: i
         original=_as_stored(truth),
         recovered=_as_stored(recovered),
         candidate=candidate,
+        main=similarity.main,
         scores=scores,
         columns=similarity.right(truth, recovered).numpy() if isinstance(similarity, Columns) else None,
         baselines=baselines,
@@ -103,11 +105,10 @@ def summarize(matches: Sequence[Matched]) -> dict[str, float]:
     clusters = update[first[record]]
 
     for metric, values in scores.items():
-        summary[metric] = float(values.mean())
-        summary[f"{metric}_low"], summary[f"{metric}_high"] = clustered_interval(values, clusters, BOUNDS[metric])
+        summary |= mean_of(values, clusters, BOUNDS[metric]).metrics(metric)
         summary[f"{metric}_baseline"] = max(float(blind[metric].mean()) for blind in baselines)
 
-    main = _main_metric(scores)
+    main = matches[0].main
     luck, chance = max(matched.luck for matched in matches), max(matched.chance for matched in matches)
     span = BOUNDS[main][1]
     closer = all(_least_gain(scores[main] - blind[main], clusters, span, luck) > MARGIN * span for blind in baselines)
@@ -117,16 +118,12 @@ def summarize(matches: Sequence[Matched]) -> dict[str, float]:
 
 def best_blind(matches: Sequence[Matched]) -> dict[str, NDArray[Any]]:
     """Each record's row and score, under the way of guessing without a view that sets the main metric's baseline."""
-    main = _main_metric(matches[0].scores)
+    main = matches[0].main
     way = max(matches[0].baselines, key=lambda way: sum(each.baselines[way][main].sum() for each in matches))
     return {
         "blind": np.concatenate([each.blind(way) for each in matches]),
         f"blind_{main}": np.concatenate([each.baselines[way][main] for each in matches]),
     }
-
-
-def _main_metric(scores: Scores) -> str:
-    return "psnr" if "psnr" in scores else "column_accuracy"
 
 
 def _check(guess: Reconstruction, records: int, prior: Prior, limit: int) -> None:
@@ -199,12 +196,13 @@ def _join(parts: Sequence[Scores]) -> Scores:
     return {metric: np.concatenate([part[metric] for part in parts]) for metric in parts[0]}
 
 
-def _least_gain(gains: NDArray[np.float64], clusters: NDArray[np.int64], span: float, luck: float) -> float:
+def _least_gain(gains: Floats, clusters: NDArray[np.int64], span: float, luck: float) -> float:
     """The low end of the paired gain: by the spread between updates or, where those are too few, by luck's reach."""
-    return max(clustered_interval(gains, clusters, (-span, span))[0], float(gains.mean()) - luck)
+    gain = mean_of(gains, clusters, (-span, span))
+    return max(gain.low, gain.value - luck)
 
 
-def _least_recall(exact: NDArray[np.float64], record: NDArray[np.int64]) -> float:
+def _least_recall(exact: Floats, record: NDArray[np.int64]) -> float:
     """The low end of exact recall over distinct records. To a blind guess they are independent trials."""
     shares = np.bincount(record, exact) / np.bincount(record)
     return share_interval(float(shares.mean()), len(shares))[0]

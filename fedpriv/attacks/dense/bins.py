@@ -15,7 +15,6 @@ from fedpriv.attacks.dense.rows import Found, Rows, with_one
 from fedpriv.attacks.margins import errors
 
 _AGREE = 1e-4  # relative, between a bin's bias and one record's delta
-_EMPTY = 0.02  # of one record's size
 
 
 @dataclass(frozen=True)

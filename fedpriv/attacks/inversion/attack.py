@@ -27,7 +27,8 @@ from fedpriv.federation.views import CPU, Prior, Recipe, SeenUpdate
 from fedpriv.rng import Key
 from fedpriv.settings import Count
 
-_METHODS = {"default": (search, 400), "cosine": (inverting_gradients, 2000), "dlg": (deep_leakage, 1000)}
+_SEARCHES = {"default": search, "cosine": inverting_gradients, "dlg": deep_leakage}
+_MOST_STEPS = {"default": 400, "cosine": 2000, "dlg": 1000}
 _WORK = 2e10  # for one attempt, in units of `Network.cost`: about 20 seconds of one core
 _FEWEST_STEPS = 150
 _CANDIDATES = (16, 256)  # the bounds on how many records `_WORK` may limit a search to
@@ -109,7 +110,7 @@ class Inversion(Reconstructor):
 
         fewest, most = _CANDIDATES
         candidates = min(target.records, most, max(fewest, int(_WORK / _FEWEST_STEPS / network.cost)))
-        steps = min(_METHODS[self.method][1], _WORK / candidates / network.cost)
+        steps = min(_MOST_STEPS[self.method], _WORK / candidates / network.cost)
         if self.method == "default":
             # Where noise lets little of a record through, few steps will do, and below a bit there is nothing to find.
             nats = max(each.information(geometry.power) for each in (target, searched))
@@ -124,24 +125,17 @@ class Inversion(Reconstructor):
         for at, plan in enumerate(plans):
             if plan.geometry and plan.candidates:
                 labels = apportion(plan.labels.y.bincount(), plan.candidates)
+                shape = plan.candidates, plan.steps, plan.target.limits is None, plan.target.form is None
                 for restart in range(self.restarts):
-                    attempt = Attempt(
-                        plan.target,
-                        plan.geometry,
-                        labels,
-                        plan.labels.slopes[labels],
-                        key.child("attempt", first + at, restart),
-                    )
-                    queues[plan.candidates, plan.steps, plan.target.limits is None, plan.target.form is None].append(
-                        (at, attempt)
-                    )
+                    own, slopes = key.child("attempt", first + at, restart), plan.labels.slopes[labels]
+                    queues[shape].append((at, Attempt(plan.target, plan.geometry, labels, slopes, own)))
         best: list[Reconstruction | None] = [None] * len(plans)
         lowest = [torch.inf] * len(plans)
         for (candidates, steps, *_), queue in queues.items():
             size = max(1, int(_PASS_COST / network.cost / max(candidates, 8)))
             for start in range(0, len(queue), size):
                 positions, attempts = zip(*queue[start : start + size], strict=True)
-                outcome = _METHODS[self.method][0](network, records, attempts, steps)
+                outcome = _SEARCHES[self.method](network, records, attempts, steps)
                 losses = outcome.loss.nan_to_num(torch.inf).tolist()
                 for at, x, y, loss in zip(positions, outcome.x, outcome.y, losses, strict=True):
                     # If every restart broke down, the scores must show it, and not a guess from the prior.

@@ -38,10 +38,8 @@ class Classifier:
         sizes = member.sum(1) + 1  # the mean logits count as one record of every class
         usual = errors(network.loss, logits.mean(0).expand(classes, -1), torch.arange(classes, device=y.device))
         effects = (member @ made + usual) / sizes[:, None]
-        scatter, is_balanced = (
-            float((made - effects[y]).square().mean()),
-            bool(made.sum(1).norm() <= 1e-3 * made.norm()),
-        )
+        scatter = float((made - effects[y]).square().mean())
+        is_balanced = bool(made.sum(1).norm() <= 1e-3 * made.norm())
         fitting = [at for at, b in enumerate(network.blocks) if b.factored and network.width(b) == classes]
         block = fitting[-1] if fitting else None
         features = logits if block is None else torch.cat([one.gradients[block].rows[0] for one in passes])

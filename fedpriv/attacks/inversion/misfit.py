@@ -40,9 +40,8 @@ class Misfit:
         self._limits = limits
         is_close = is_raw and (limits is None or bool((limits[1] - limits[0]).isfinite().all()))
         if limits is not None:  # so that its power is that of an entry of which something is known
-            self._target = self._target / _mean((limits[0].isfinite() | limits[1].isfinite()).float()).sqrt().clamp(
-                min=1e-3
-            )
+            bounded = limits[0].isfinite() | limits[1].isfinite()
+            self._target = self._target / _mean(bounded.float()).sqrt().clamp(min=1e-3)
         self._noise = noise[:, None, None] ** 2
         # A dense layer's entries repeat what its factors say. Elsewhere, many records could fit the entries wrongly.
         entries = seen[0].numel()

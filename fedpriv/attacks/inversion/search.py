@@ -63,13 +63,14 @@ def search(network: Network, records: RecordModel, attempts: Sequence[Attempt], 
     masks = [code.new_ones(*labels.shape, *site.shape[1:]) for site in network.dropouts]
     misfits, is_balanced = _misfits(network, attempts, scale), attempts[0].geometry.classifier.is_balanced
 
+    forms = forms_of(attempts)
     unknowns = [unknown.requires_grad_() for unknown in (code, slopes, sizes, *masks)]
     rates = [_CODE_RATE, _SLOPE_RATE, _SIZE_RATE, *[_MASK_RATE] * len(masks)]
-    if len(network.blocks) == 1 or forms_of(attempts):
+    if len(network.blocks) == 1 or forms:
         # With no other layer to tie them down, or behind a lossy defense, free slopes let any mixture of records fit.
         rates[1:3] = 0.0, 0.0
     optimizer = torch.optim.Adam([{"params": [unknown]} for unknown in unknowns], betas=(0.9, 0.99), fused=True)
-    average, forms = centers.clone(), forms_of(attempts)
+    average = centers.clone()
     for step in range(steps):
         progress = step / steps
         for group, rate in zip(optimizer.param_groups, rates, strict=True):

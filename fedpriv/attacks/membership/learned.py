@@ -68,9 +68,8 @@ def _synthetic_shadows(case: Case, data: ShadowData, key: Key) -> Shadows:
     if data == "marginal":
         x = from_marginals(auxiliary, count, key)
     else:
-        x = hill_climb(
-            case.ask, auxiliary, torch.arange(count, device=auxiliary.device) % case.prior.space.classes, key
-        )
+        wanted = torch.arange(count, device=auxiliary.device) % case.prior.space.classes
+        x = hill_climb(case.ask, auxiliary, wanted, key)
     return case.train_shadows(Targets(x, case.ask(x).argmax(1)), _SYNTHETIC_MODELS, key.child("shadows"))
 
 

@@ -99,12 +99,13 @@ class Trials:
             key=key,
         )
         first, *others = workshop.probes(min(most, int(self._room.max() if self.sight.apart else self._room.sum())))
-        blinking = [replace(first, name=f"blinking {first.name}", blinks=True)] * (self.sight.times > 1)
-        paired = [replace(first, name=f"paired {first.name}", paired=True)] * (
-            self.sight.apart and plan.work.cohort > 1
-        )
+        variants = []
+        if self.sight.times > 1:
+            variants.append(replace(first, name=f"blinking {first.name}", blinks=True))
+        if self.sight.apart and plan.work.cohort > 1:
+            variants.append(replace(first, name=f"paired {first.name}", paired=True))
         quiet = [self._quietest(each, key.child("scout")) for each in (first, *others) if each.name == "deep"]
-        return [first, *blinking, *paired, *others, *filter(None, quiet)]
+        return [first, *variants, *others, *filter(None, quiet)]
 
     def _quietest(self, probe: Probe, key: Key) -> Probe | None:
         seats, work = self.seats(probe).first(1), self.plan.work

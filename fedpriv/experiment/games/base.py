@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import singledispatch
 from typing import Any
 
@@ -49,10 +49,20 @@ class Stage:
     def loss(self) -> Loss:
         return loss_for(self.space, self.config.loss)
 
+    @property
+    def owners(self) -> Ints:
+        """The client of each of `holdings.rows`."""
+        return np.arange(self.holdings.clients).repeat(self.holdings.sizes)
+
+    def without(self, gone: Ints) -> "Stage":
+        """With these rows taken from their clients."""
+        rows, offsets = self.holdings.rows, self.holdings.offsets
+        kept = ~np.isin(rows, gone)
+        return replace(self, holdings=Holdings(rows[kept], np.append(0, kept.cumsum())[offsets]))
+
     def shared_rows(self) -> Ints:
         """The rows that may count as members of the global model: those of clients that are never isolated."""
-        holdings = self.holdings
-        return holdings.rows[~np.isin(np.arange(holdings.clients), self.isolated).repeat(holdings.sizes)]
+        return self.holdings.rows[~np.isin(self.owners, self.isolated)]
 
     def check_not_isolated(self, attackers: Iterable[int]) -> None:
         if both := set(attackers).intersection(self.isolated):

@@ -11,7 +11,7 @@ from torch import nn
 
 from fedpriv.attacks.devices import moved
 from fedpriv.attacks.membership.base import Targets, Verdict
-from fedpriv.data import Holdings, Records
+from fedpriv.data import Records
 from fedpriv.data.records import fingerprints
 from fedpriv.errors import UserError
 from fedpriv.experiment.evaluation import evaluate
@@ -20,7 +20,8 @@ from fedpriv.privacy.discrete import DiscreteChannel
 from fedpriv.privacy.workload import Ints
 from fedpriv.rng import Key
 from fedpriv.scoring.ceiling import Ceiling
-from fedpriv.scoring.membership import FPRS, Bools, non_members_to_resolve, summarize
+from fedpriv.scoring.intervals import Bools
+from fedpriv.scoring.membership import FPRS, non_members_to_resolve, summarize
 
 Party = Literal["server", "clients", "public"]
 
@@ -92,7 +93,7 @@ def draw_users(stage: Stage, count: int | None, clients: Sequence[int] | Ints, k
     if stage.settled:
         raise UserError(f"{setting}: whole users can be targets only in a run that is still to be trained.")
     holdings = stage.holdings
-    asked_about = _owners(holdings)[np.isin(holdings.rows, stage.reserved)]
+    asked_about = stage.owners[np.isin(holdings.rows, stage.reserved)]
     free = np.setdiff1d(np.intersect1d(clients, np.flatnonzero(holdings.sizes)), asked_about)
     if count is None:
         count = min(int(np.clip(len(free) // 4, *_USUAL_TARGETS)), len(free))
@@ -114,10 +115,15 @@ def judge(challenge: Challenge, verdict: Verdict, outcome: Outcome, party: Party
     metrics["randomized"] = float(not challenge.stage.settled)
     arrays = {"member": challenge.member, "score": score, "guess": guess}
     arrays |= {"client": challenge.owner, "row": challenge.rows}
-    if ceiling is not None:
-        metrics["ceiling_epsilon"] = ceiling.epsilon
-        arrays["ceiling_fpr"], arrays["ceiling_tpr"] = ceiling.curve()
-    return Finding(metrics, arrays)
+    return with_ceiling(Finding(metrics, arrays), ceiling)
+
+
+def with_ceiling(finding: Finding, ceiling: Ceiling | None) -> Finding:
+    if ceiling is None:
+        return finding
+    fpr, tpr = ceiling.curve()
+    curve = {"ceiling_fpr": fpr, "ceiling_tpr": tpr}
+    return Finding(finding.metrics | {"ceiling_epsilon": ceiling.epsilon}, finding.arrays | curve)
 
 
 def ceiling_for(challenge: Challenge, outcome: Outcome, party: Party, attackers: int = 1) -> Ceiling | None:
@@ -145,7 +151,7 @@ def ceiling_for(challenge: Challenge, outcome: Outcome, party: Party, attackers:
 
 def _candidates(stage: Stage, clients: Sequence[int] | Ints) -> tuple[Ints, Ints]:
     """Rows and their owners. A record that is held twice is left out: its twin would stay in the training data."""
-    rows, owner = stage.holdings.rows, _owners(stage.holdings)
+    rows, owner = stage.holdings.rows, stage.owners
     _, kind, copies = np.unique(fingerprints(stage.train.x.numpy())[rows], return_inverse=True, return_counts=True)
     attacked = np.setdiff1d(clients, stage.isolated)
     free = np.isin(owner, attacked) & (copies[kind] == 1) & (stage.settled | ~np.isin(rows, stage.reserved))
@@ -177,14 +183,8 @@ def _coins(count: int, rng: np.random.Generator) -> Bools:
             return member
 
 
-def _owners(holdings: Holdings) -> Ints:
-    return np.arange(holdings.clients).repeat(holdings.sizes)
-
-
 def _take_out(stage: Stage, gone: Ints, asked: Ints) -> Stage:
-    kept = ~np.isin(stage.holdings.rows, gone)
-    holdings = Holdings(stage.holdings.rows[kept], np.append(0, kept.cumsum())[stage.holdings.offsets])
-    return replace(stage, holdings=holdings, reserved=np.union1d(stage.reserved, asked))
+    return replace(stage.without(gone), reserved=np.union1d(stage.reserved, asked))
 
 
 def _beside_held_out(stage: Stage, member: Bools, rows: Ints, owner: Ints, rng: np.random.Generator) -> Challenge:

@@ -9,7 +9,7 @@ from fedpriv.behaviors.traits import Trait, versions
 from fedpriv.data import Holdings
 from fedpriv.errors import UserError
 from fedpriv.experiment.games.base import Finding, Game, Outcome, Stage, pose
-from fedpriv.experiment.games.challenge import FEWEST_TARGETS, ceiling_for, draw_users
+from fedpriv.experiment.games.challenge import FEWEST_TARGETS, ceiling_for, draw_users, with_ceiling
 from fedpriv.rng import Key
 from fedpriv.scoring.membership import summarize
 
@@ -42,10 +42,7 @@ def _(choice: PropertyInference, name: str, stage: Stage, secret: Key, own: Key)
         metrics["trait_share"] = float(np.mean([has[held[client]].mean() for client in victims[truth]]))
         metrics["records_kept"] = len(holdings.rows) / len(stage.holdings.rows)
         arrays = {"has_property": truth, "score": levels, "guess": levels > 0, "client": victims}
-        if ceiling is not None:
-            metrics["ceiling_epsilon"] = ceiling.epsilon
-            arrays["ceiling_fpr"], arrays["ceiling_tpr"] = ceiling.curve()
-        return {name: Finding(metrics, arrays)}
+        return {name: with_ceiling(Finding(metrics, arrays), ceiling)}
 
     question = Question(choice, victims, trait, stage.plan, stage.config.partition, stage.config.defense)
     return Game(replace(stage, holdings=holdings), question, score)

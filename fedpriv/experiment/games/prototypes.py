@@ -1,7 +1,6 @@
 """Asking what a class looks like, of an adversary that has no record of it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
 import torch
@@ -10,7 +9,6 @@ from torch import Tensor
 from fedpriv.attacks.prototypes import invert
 from fedpriv.behaviors.prototypes import SAMPLES, ClassInversion, Forgery, Gan, without
 from fedpriv.behaviors.targets import as_tuple
-from fedpriv.data import Holdings
 from fedpriv.errors import UserError
 from fedpriv.experiment.games.base import Finding, Game, Outcome, Stage, pose
 from fedpriv.rng import Key
@@ -53,10 +51,8 @@ def _(choice: Gan, name: str, stage: Stage, secret: Key, own: Key) -> Game:
             "rounds: a client gets under two turns, and its generator would barely see a trained model. "
             "Raise rounds or cohort, or use observer=class_inversion."
         )
-    rows, offsets = stage.holdings.rows, stage.holdings.offsets
-    theirs = np.isin(np.arange(work.clients), stage.players).repeat(stage.holdings.sizes)
-    kept = ~(theirs & (stage.train.y[rows] == choice.label).numpy()) | np.isin(rows, stage.reserved)
-    stage = replace(stage, holdings=Holdings(rows[kept], np.append(0, kept.cumsum())[offsets]))
+    theirs = stage.holdings.rows[np.isin(stage.owners, stage.players)]
+    stage = stage.without(np.setdiff1d(theirs[(stage.train.y[theirs] == choice.label).numpy()], stage.reserved))
     _check(stage, [choice.label], "client.label")
 
     def score(outcome: Outcome) -> dict[str, Finding]:

@@ -99,12 +99,6 @@ def _victims(choice: MembershipServer, stage: Stage) -> Ints:
     if victims is None:
         enough = int(sizes.cumsum().searchsorted(_VICTIMS_RECORDS)) + 1
         victims = honest if stage.config.secure or choice.unit == "user" else min(enough, honest)
-    last = victims - 1 if isinstance(victims, int) else max(victims, default=len(sizes))
-    if last >= len(sizes):
-        raise UserError(
-            f"server.victims: {victims} does not fit {len(sizes)} clients. "
-            f"Give a count up to {len(sizes)}, or a list of ids from 0 to {len(sizes) - 1}."
-        )
     check_victims(victims, honest, len(sizes))
     return np.arange(victims) if isinstance(victims, int) else np.unique(victims)
 
