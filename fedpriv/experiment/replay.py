@@ -18,15 +18,26 @@ from fedpriv.experiment.games.applying import check_applies
 from fedpriv.experiment.games.base import Finding, Outcome
 from fedpriv.experiment.games.scripts import scored_as
 from fedpriv.experiment.games.theft import check_start_is_known, steal
-from fedpriv.experiment.launch import finish, fresh_folder
+from fedpriv.experiment.job import finish
+from fedpriv.experiment.layers import Layer
 from fedpriv.experiment.progress import Progress
-from fedpriv.experiment.resolve import Layer, describe, resolve
+from fedpriv.experiment.resolve import describe, resolve
 from fedpriv.experiment.setup import Setup, World, set_up
 from fedpriv.foreign import blaming
 from fedpriv.report import write_report
 from fedpriv.results import Result, Run, load
 from fedpriv.results.files import held, replacing
-from fedpriv.results.folder import BREAKDOWN, CONFIG, DIGEST, MODEL, ROUNDS, UPDATES, Folder, check_unused, digest
+from fedpriv.results.folder import (
+    BREAKDOWN,
+    CONFIG,
+    DIGEST,
+    MODEL,
+    ROUNDS,
+    UPDATES,
+    Folder,
+    digest,
+    new_folder,
+)
 from fedpriv.results.recording import Sighting, read_recording
 
 
@@ -48,8 +59,7 @@ def attack(
     role, original, config = _configure(source, Layer.of(settings))
     member = cast.plain(role, getattr(config, role))
     name = member.name
-    path = fresh_folder(source.folder / "replays", name) if out is None else Path(out).expanduser()
-    check_unused(path)
+    path = new_folder(out, name, source.folder / "replays")
     world = World(original, original.load())
     if digest(world.dataset.train) != (source.folder / DIGEST).read_text("ascii").strip():
         raise UserError("data: these are not the records that the run trained on. Point data.path at the original.")

@@ -10,7 +10,8 @@ from federations import Spy, play, prepared, small, trained
 
 import fedpriv
 from fedpriv import Assignment, Dispatch, Party, RunError, UserError
-from fedpriv.experiment.resolve import Layer, describe, resolve
+from fedpriv.experiment.layers import Layer
+from fedpriv.experiment.resolve import describe, resolve
 from fedpriv.experiment.scenario import read_scenario
 from fedpriv.experiment.training import train
 
