@@ -27,17 +27,7 @@ from fedpriv.foreign import blaming
 from fedpriv.report import write_report
 from fedpriv.results import Result, Run, load
 from fedpriv.results.files import held, replacing
-from fedpriv.results.folder import (
-    BREAKDOWN,
-    CONFIG,
-    DIGEST,
-    MODEL,
-    ROUNDS,
-    UPDATES,
-    Folder,
-    digest,
-    new_folder,
-)
+from fedpriv.results.folder import BREAKDOWN, CONFIG, DIGEST, MODEL, ROUNDS, UPDATES, Folder, digest, new_folder
 from fedpriv.results.recording import Sighting, read_recording
 
 
