@@ -3,7 +3,6 @@
 import shlex
 from collections.abc import Mapping
 from functools import lru_cache
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fedpriv.flower.refusal import RefusalError
@@ -26,10 +25,10 @@ def _agreement(settings: str) -> "Agreement":
 def _lead(nodes: "Nodes", config: Mapping[str, Any]) -> None:
     from fedpriv.experiment.choices import checked
     from fedpriv.experiment.deployment import lead
-    from fedpriv.experiment.launch import fresh_folder
+    from fedpriv.results.folder import new_folder
     from fedpriv.settings import Positive
 
-    out = Path(str(config["out"])).expanduser() if config["out"] else fresh_folder(Path("runs"), "deployed")
+    out = new_folder(str(config["out"]) or None, "deployed")
     lead(_agreement(str(config["settings"])), nodes, out, checked("timeout", Positive, config["timeout"]))
 
 

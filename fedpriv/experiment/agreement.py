@@ -12,7 +12,8 @@ import numpy as np
 from fedpriv.errors import UserError
 from fedpriv.experiment import choices, guest
 from fedpriv.experiment.config import Config
-from fedpriv.experiment.resolve import Layer, describe, resolve
+from fedpriv.experiment.layers import Layer
+from fedpriv.experiment.resolve import describe, resolve
 from fedpriv.experiment.world import World
 from fedpriv.federation.terms import Terms
 from fedpriv.models.batch_norm import batch_norms
