@@ -2,11 +2,11 @@
 
 import itertools
 import timeit
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
 import torch
 from opacus import PrivacyEngine
-from peers.footprint import forget_peak
 from peers.job import Job, Turns
 from torch import Tensor, nn
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
@@ -43,8 +43,9 @@ class Trainer:
         return parameters_to_vector(self.model.parameters()).detach()
 
 
-def fastest_mode(job: Job, x: Tensor, y: Tensor) -> str:
-    seconds = {}
+def fastest_mode(job: Job) -> str:
+    seconds, (x, y) = {}, job.records("train")
+    x, y = x[job.rows(0)], y[job.rows(0)]
     for mode, threads in itertools.product(MODES, {1, job.cores}):
         torch.set_num_threads(threads)
         step = partial(Trainer(job, mode).step, x, y)
@@ -54,10 +55,11 @@ def fastest_mode(job: Job, x: Tensor, y: Tensor) -> str:
 
 
 def main(turns: Turns) -> None:
-    job, (x, y) = turns.job, turns.job.records("train")
+    job = turns.job
+    with ProcessPoolExecutor(1) as apart:  # so that the memory of the modes that lose does not count
+        mode = apart.submit(fastest_mode, job).result()
+    x, y = job.records("train")
     clients = [(x[job.rows(client)], y[job.rows(client)]) for client in range(job.work.clients)]
-    mode = fastest_mode(job, *clients[0])
-    forget_peak()  # of the modes that lost
     trainer, model = Trainer(job, mode), job.model()
     weights = parameters_to_vector(model.parameters()).detach()
     turns.wait()
