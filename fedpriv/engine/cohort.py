@@ -1,15 +1,18 @@
 """The fast ways: a chunk of groups takes each step together."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from fedpriv.engine.deltas import BandedUpdates, Bands, Copies, Delta, Factors
 from fedpriv.engine.draws import Draws
-from fedpriv.engine.gradients import Built, Gradients, Outer, squared_norms
+from fedpriv.engine.gradients import Built, Gradients, Outer, by_group, squared_norms
 from fedpriv.engine.heap import keep_freed_memory
 from fedpriv.engine.kernels import keep_full_precision, upload
 from fedpriv.engine.layout import Layout
@@ -42,9 +45,10 @@ class Cohort:
         starts = {name: stored(part, leading=1) for name, part in parts.items()}
         if weights.dim() == 1:
             starts = {name: part.contiguous() for name, part in starts.items()}
-        schedule, sizing = Schedule(groups), Sizing(self._program, self._layout, rule, self._factor_limit, x.device)
+        schedule = Schedule(groups)
+        sizing = Sizing(self._program, self._layout, rule, self._factor_limit, x.device, weights.dim() == 1)
         updates: BandedUpdates | None = None
-        for chunk in schedule.chunks(sizing.capacity, sizing.overhead):
+        for chunk in sizing.chunks(schedule):
             if updates is not None:
                 updates.release()  # the caller's loop still holds it
             start, members = starts, [groups[index] for index in chunk.tolist()]
@@ -69,7 +73,10 @@ class _Chunk:
     ) -> None:
         self._sizing, self._rule, self._program, self._loss = sizing, sizing.rule, sizing.program, loss
         self._start, self._x, self._groups, self._steps = start, x, groups, steps
-        self._parts = [step.parts(sizing.columns(len(groups))) for step in steps]
+        if steps and sizing.packs(len(steps), steps[0].sizes):
+            self._parts = [[replace(steps[0], packed=True)]]
+        else:
+            self._parts = [step.parts(sizing.columns(len(groups))) for step in steps]
         self._passes = [part for parts in self._parts for part in parts]
         self._lookahead: Lookahead | None = None
         self._dtype = next(iter(start.values())).dtype
@@ -77,16 +84,16 @@ class _Chunk:
         self._broken: list[Tensor] = []
 
         # All that the passes need from the host goes to the device at once.
-        rows = self._joined([part.rows for part in self._passes])
-        rates = self._joined([part.real * (self._rule.lr / part.divisors[:, None]) for part in self._passes])
+        rows = self._for_records(lambda step: step.rows)
+        rates = self._for_records(lambda step: step.real * (self._rule.lr / step.divisors[:, None]))
         rates = rates.to(self._dtype) if self._rule.record_clip is None else rates
-        lengths = [part.rows.size for part in self._passes]
+        lengths = [int(part.sizes.sum()) if part.packed else part.rows.size for part in self._passes]
         self._feed = zip(*(each.split_with_sizes(lengths) for each in (rows, y[rows], rates)), strict=True)
 
     @torch.no_grad()
     def train(self, positions: Integers) -> BandedUpdates:
         one_pass = len(self._steps) == len(self._passes) == 1 and not self._rule.noise
-        bands = self._one_pass(self._steps[0]) if one_pass else self._many_passes()
+        bands = self._one_pass(self._passes[0]) if one_pass else self._many_passes()
         return BandedUpdates(positions, *self._tallies(), self._sizing.layout, bands)
 
     def _one_pass(self, step: Step) -> dict[str, Bands]:
@@ -94,7 +101,7 @@ class _Chunk:
         groups, records = step.rows.shape
         bands: dict[str, Bands] = {}
         for name, update in self._pass(self._first(groups), step).items():
-            factored = self._sizing.rank(name, records, one_pass=True) is not None
+            factored = step.packed or self._sizing.rank(name, records, one_pass=True) is not None
             bands[name] = [(slice(0, groups), update if factored else Built(update.build()))]
         return bands
 
@@ -136,14 +143,16 @@ class _Chunk:
         (rows, y, rates), clip = next(self._feed), self._rule.record_clip
         x = self._x.index_select(0, rows) if self._lookahead is None else self._lookahead.outputs()
         scales = rates if clip is None else torch.ones_like(rates, dtype=self._dtype)
-        work = Pass(step, x, y, scales, clip is not None, weights, lambda: self._draws)
+        work = Pass(step, x, y, scales, clip is not None or step.packed, weights, lambda: self._draws)
         losses, gradients = self._program.differentiate(work, self._loss)
         self._losses.append(losses)
         if clip is not None:
             gradients, broken = _clipped_sums(gradients, clip, rates.view(step.rows.shape))
             self._broken.append(broken.flatten())
+        elif step.packed:
+            gradients = {name: by_group(each, step.sizes) for name, each in gradients.items()}
         elif not step.sizes.all():  # an empty batch is padded with another group's record, which may be NaN
-            empty = np.flatnonzero(step.sizes == 0).tolist()
+            empty = np.flatnonzero(step.sizes == 0)
             gradients = {name: each.without(empty) for name, each in gradients.items()}
         return gradients
 
@@ -152,8 +161,8 @@ class _Chunk:
         losses = torch.zeros(len(self._groups), dtype=torch.float64, device=self._x.device)
         dropped = torch.zeros_like(losses, dtype=torch.int64)
         if self._passes:
-            owners = self._joined([np.arange(len(part.rows)).repeat(part.rows.shape[1]) for part in self._passes])
-            counted = self._joined([part.real for part in self._passes])
+            owners = self._for_records(lambda step: np.arange(len(step.rows))[:, None].repeat(step.rows.shape[1], 1))
+            counted = self._for_records(lambda step: step.real)
             if self._broken:
                 broken = torch.cat(self._broken)
                 dropped.index_add_(0, owners, (broken & counted).long())
@@ -161,8 +170,10 @@ class _Chunk:
             losses.index_add_(0, owners, torch.cat(self._losses).double().where(counted, 0))
         return losses.to(self._dtype), dropped
 
-    def _joined(self, arrays: Sequence[np.ndarray]) -> Tensor:
-        return upload(np.concatenate(arrays, axis=None) if arrays else np.empty(0, np.int64), self._x.device)
+    def _for_records(self, values: Callable[[Step], NDArray[Any]]) -> Tensor:
+        """On the device, a value for each record of each pass."""
+        parts = [part.flat(values(part)) for part in self._passes]
+        return upload(np.concatenate(parts or [np.empty(0, np.int64)]), self._x.device)
 
     @cached_property
     def _draws(self) -> list[Draws]:

@@ -23,14 +23,11 @@ _HUGE = 1e16  # beside a factor with a squared norm above this, underflow in the
 class Gradients(ABC):
     """A gradient for each owner, flattened."""
 
-    _checked: tuple[Tensor, list[int]] | None = None  # the squared norms and the doubtful, once they are known
+    _checked: tuple[Tensor, Integers] | None = None  # the squared norms and the doubtful, once they are known
 
     @abstractmethod
-    def build(self, which: Tensor | slice = slice(None)) -> Tensor:
-        """These owners' gradients as the rows of a matrix, which may share memory with this object."""
-
-    @abstractmethod
-    def add_to(self, rows: Tensor) -> None: ...
+    def build(self, which: Integers | None = None) -> Tensor:
+        """These owners' gradients as the rows of a new matrix. Those of all may share memory with this object."""
 
     @abstractmethod
     def _estimate(self) -> Tensor:
@@ -40,16 +37,19 @@ class Gradients(ABC):
     def _exact(self, owner: int) -> Tensor: ...
 
     @abstractmethod
-    def _sums(self, scales: Tensor, without: list[int]) -> "Gradients": ...
+    def _sums(self, scales: Tensor, without: Integers) -> "Gradients": ...
 
-    @abstractmethod
-    def without(self, owners: list[int]) -> "Gradients":
+    def add_to(self, rows: Tensor) -> None:
+        rows += self.build()
+
+    def without(self, owners: Integers) -> "Gradients":
         """With zeros for these owners."""
+        return Built(_zeroed(self.build(), owners))
 
     def measured(self, which: Integers) -> Tensor:
         """Like `build`, but a copy, and of the very gradients that `squared_norms` describes."""
-        rows = self.build(upload(which, self._check()[0].device))
-        for owner in self._check()[1]:
+        rows = self.build(which)
+        for owner in self._check()[1].tolist():
             for row in np.flatnonzero(which == owner).tolist():
                 rows[row] = self._exact(owner)
         return rows
@@ -58,13 +58,13 @@ class Gradients(ABC):
         """For each row of `scales`, the weighted sum of the next owners, one a column. Zero leaves an owner out."""
         doubtful = self._check()[1]
         sums = self._sums(scales, doubtful)
-        for owner in doubtful:
+        for owner in doubtful.tolist():
             row, column = divmod(owner, scales.shape[1])
             sums, scale = Built(sums.build()), scales[row, column]
             sums.rows[row] += (self._exact(owner).double() * scale).where(scale != 0, 0)
         return sums
 
-    def _check(self) -> tuple[Tensor, list[int]]:
+    def _check(self) -> tuple[Tensor, Integers]:
         if self._checked is None:
             squared_norms([self])
         assert self._checked is not None
@@ -79,8 +79,8 @@ def squared_norms(parts: Sequence[Gradients]) -> list[Tensor]:
         is_finite = np.isfinite(torch.cat(estimates).numpy(force=True))
         for part, squares in zip(new, estimates, strict=True):
             own, is_finite = is_finite[: squares.shape[0]], is_finite[squares.shape[0] :]
-            part._checked = squares, np.flatnonzero(~own).tolist()
-            for owner in part._checked[1]:
+            part._checked = squares, np.flatnonzero(~own)
+            for owner in part._checked[1].tolist():
                 squares[owner] = part._exact(owner).double().square().sum()
     return [part._check()[0] for part in parts]
 
@@ -89,14 +89,8 @@ class Built(Gradients):
     def __init__(self, rows: Tensor) -> None:
         self.rows = rows
 
-    def build(self, which: Tensor | slice = slice(None)) -> Tensor:
-        return self.rows[which]
-
-    def add_to(self, rows: Tensor) -> None:
-        rows += self.rows
-
-    def without(self, owners: list[int]) -> "Built":
-        return Built(_zeroed(self.rows, owners))
+    def build(self, which: Integers | None = None) -> Tensor:
+        return _chosen(self.rows, which)
 
     def _estimate(self) -> Tensor:
         return _squared_norms(self.rows)
@@ -104,7 +98,7 @@ class Built(Gradients):
     def _exact(self, owner: int) -> Tensor:
         return self.rows[owner]
 
-    def _sums(self, scales: Tensor, without: list[int]) -> "Built":
+    def _sums(self, scales: Tensor, without: Integers) -> "Built":
         rows = _zeroed(self.rows, without).unflatten(0, scales.shape)
         return Built(products(scales.to(rows.dtype)[:, None], rows)[:, 0])
 
@@ -117,13 +111,13 @@ class Outer(Gradients):
         self.right = right  # (owners, rank, inputs)
         self._right_gram = right_gram  # if it is known already
 
-    def build(self, which: Tensor | slice = slice(None)) -> Tensor:
-        return products(self.left[which].mT, self.right[which]).flatten(1)
+    def build(self, which: Integers | None = None) -> Tensor:
+        return products(_chosen(self.left, which).mT, _chosen(self.right, which)).flatten(1)
 
     def add_to(self, rows: Tensor) -> None:
         add_products(rows.view(rows.shape[0], self.left.shape[2], -1), self.left.mT, self.right)
 
-    def without(self, owners: list[int]) -> "Outer":
+    def without(self, owners: Integers) -> "Outer":
         return Outer(_zeroed(self.left, owners), _zeroed(self.right, owners))
 
     def _estimate(self) -> Tensor:
@@ -134,19 +128,67 @@ class Outer(Gradients):
         right = products(self.right, self.right.mT) if self._right_gram is None else self._right_gram
         largest = (left.diagonal(dim1=1, dim2=2) + right.diagonal(dim1=1, dim2=2)).amax(1)
         terms = left.mul_(right).flatten(1)
-        squares = terms.sum(1).double()
-        size = terms.abs_().sum(1)
-        doubtful = (size > _CANCELLATION * squares) | (largest > _HUGE)
-        # Rounding errors are in proportion to the terms, not to their sum. Err upwards by as much.
-        return squares.add_(size, alpha=8 * torch.finfo(size.dtype).eps).masked_fill_(doubtful, torch.nan)
+        return _from_terms(terms.sum(1), terms.abs().sum(1), largest)
 
     def _exact(self, owner: int) -> Tensor:
         return (self.left[owner].double().T @ self.right[owner].double()).to(self.left.dtype).flatten()
 
-    def _sums(self, scales: Tensor, without: list[int]) -> "Outer":
+    def _sums(self, scales: Tensor, without: Integers) -> "Outer":
         left, right = _zeroed(self.left, without), _zeroed(self.right, without)
         left = left * scales.to(left.dtype).reshape(-1, 1, 1)
         return Outer(left.reshape(len(scales), -1, left.shape[2]), right.reshape(len(scales), -1, right.shape[2]))
+
+
+class Ragged(Gradients):
+    """`Outer` for owners of unequal `ranks`, which must fall. One owner's rows follow another's."""
+
+    def __init__(self, left: Tensor, right: Tensor, ranks: Integers) -> None:
+        self._left, self._right, self._ranks = left, right, ranks
+        self._ends = np.append(0, ranks.cumsum())
+        self._owners = np.arange(len(ranks)).repeat(ranks)
+
+    def build(self, which: Integers | None = None) -> Tensor:
+        owners = range(len(self._ranks)) if which is None else which.tolist()
+        rows = self._left.new_zeros(len(owners), self._left.shape[1] * self._right.shape[1])
+        for row, owner in zip(rows.unsqueeze(1), owners, strict=True):
+            self._of(owner).add_to(row)
+        return rows
+
+    def _estimate(self) -> Tensor:
+        left, right = self._grams(self._left), self._grams(self._right)
+        owners = upload(np.arange(len(self._ranks)).repeat(self._ranks**2), left.device)
+        terms = left * right
+        each = terms, terms.abs(), left.abs_().add_(right.abs_())
+        zeros = left.new_zeros(len(self._ranks), dtype=torch.float64)
+        return _from_terms(*(zeros.index_add(0, owners, part.double()).to(left.dtype) for part in each))
+
+    def _exact(self, owner: int) -> Tensor:
+        return self._of(owner)._exact(0)
+
+    def _sums(self, scales: Tensor, without: Integers) -> Outer:
+        (scales,), rows = scales, np.flatnonzero(np.isin(self._owners, without))
+        left = _zeroed(self._left, rows) * _chosen(scales.to(self._left.dtype), self._owners)[:, None]
+        return Outer(left[None], _zeroed(self._right, rows)[None])
+
+    def _of(self, owner: int) -> Outer:
+        rows = slice(*self._ends[owner : owner + 2])
+        return Outer(self._left[None, rows], self._right[None, rows])
+
+    def _grams(self, factor: Tensor) -> Tensor:
+        """The entries of every owner's Gram matrix. Owners of one rank share a product."""
+        ranks, counts = (each[::-1].tolist() for each in np.unique(self._ranks, return_counts=True))
+        runs = factor.split([rank * count for rank, count in zip(ranks, counts, strict=True)])
+        stacks = [run.reshape(count, -1, run.shape[1]) for run, count in zip(runs, counts, strict=True) if len(run)]
+        return torch.cat([torch.bmm(stack, stack.mT).flatten() for stack in stacks])
+
+
+def by_group(records: Gradients, sizes: Integers) -> Gradients:
+    """From the gradients of records to those of groups, which hold the next so many each."""
+    if isinstance(records, Outer):
+        return Ragged(records.left.flatten(0, 1), records.right.flatten(0, 1), sizes * records.left.shape[1])
+    rows = records.build()
+    owners = upload(np.arange(len(sizes)).repeat(sizes), rows.device)
+    return Built(rows.new_zeros(len(sizes), rows.shape[1]).index_add_(0, owners, rows))
 
 
 def total(parts: Sequence[Gradients]) -> Gradients:
@@ -159,6 +201,13 @@ def total(parts: Sequence[Gradients]) -> Gradients:
     return Built(torch.stack([part.build() for part in parts]).sum(0))
 
 
+def _from_terms(total: Tensor, size: Tensor, largest: Tensor) -> Tensor:
+    """Squared norms, from the sum of the Gram terms, that of their sizes, and a bound on a factor's squared rows."""
+    doubtful = (size > _CANCELLATION * total) | (largest > _HUGE)
+    # Rounding errors are in proportion to the terms, not to their sum. Err upwards by as much.
+    return total.double().add(size, alpha=8 * torch.finfo(size.dtype).eps).masked_fill_(doubtful, torch.nan)
+
+
 def _squared_norms(rows: Tensor) -> Tensor:
     if rows.shape[1] <= _BLOCK:
         return torch.linalg.vector_norm(rows, dim=1).double().square_()  # type: ignore[no-any-return]
@@ -167,5 +216,9 @@ def _squared_norms(rows: Tensor) -> Tensor:
     return blocks.double().square_().sum(1) + _squared_norms(rows[:, whole:])
 
 
-def _zeroed(values: Tensor, owners: list[int]) -> Tensor:
-    return values.index_fill(0, upload(np.array(owners), values.device), 0) if owners else values
+def _chosen(values: Tensor, which: Integers | None) -> Tensor:
+    return values if which is None else values.index_select(0, upload(which, values.device))
+
+
+def _zeroed(values: Tensor, which: Integers) -> Tensor:
+    return values.index_fill(0, upload(which, values.device), 0) if len(which) else values

@@ -60,7 +60,8 @@ def tanh(x: Tensor, out: Tensor | None = None) -> Tensor:
 def gradients_of(output: Tensor, leaves: Sequence[Tensor], gradient: Tensor) -> tuple[Tensor, ...]:
     """`torch.autograd.grad`, which imports SymPy to check the shape of a gradient that it is handed."""
     with torch.enable_grad():
-        return torch.autograd.grad(_Seed.apply(output, gradient), leaves, materialize_grads=True)
+        seed = _Seed.apply(output, gradient)  # type: ignore[no-untyped-call]
+    return torch.autograd.grad(seed, leaves, materialize_grads=True)
 
 
 class _Seed(torch.autograd.Function):

@@ -6,6 +6,7 @@ nothing has to be known about what the module does with a batch.
 
 import warnings
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from functools import partial
 
 import numpy as np
@@ -32,16 +33,17 @@ class Mapped:
     """Takes `model` over. Raises `UnsupportedError` unless it vectorizes."""
 
     headless = None
-    splits_batches = False
+    splits_batches = is_dense = False
 
     def __init__(self, model: nn.Module, example: Tensor) -> None:
         self._model, self.record_shape = model, tuple(example.shape[1:])
+        self._is_recurrent = any(isinstance(layer, nn.RNNBase) for layer in model.modules())
         self.ranks: Mapping[str, int] = {}
         layout, self._fewest = Layout.of(model), 2  # fewer owners run one by one, in torch's fused kernels
         weights = {name: Weight(stored(model.get_parameter(name).detach())[None]) for name in layout.shapes}
         with pure(model, may_keep_tensors=False):
             held = [self._try(weights, example[:1], records) for records in _TRIAL_SIZES]
-        if any(isinstance(layer, nn.RNNBase) for layer in model.modules()):
+        if self._is_recurrent:
             self._fewest = _FEWEST_RECURRENT
         activations = max(1, (held[1] - held[2]) // 2)
         self.cost = Cost(activations, 2 * layout.size, _PRODUCTS_PER_ACTIVATION * activations)
@@ -77,7 +79,8 @@ class Mapped:
             groups = members // step.rows.shape[1] if work.by_record else members
             rows = upload((members[:, None] * width + np.arange(size)).ravel(), x.device)
             weights = {name: _leaves(weight.values, groups) for name, weight in work.weights.items()}
-            with torch.enable_grad():
+            # For cuDNN, a recurrent layer would move its weights to one block of memory, which these cannot share.
+            with torch.enable_grad(), torch.backends.cudnn.flags(False) if self._is_recurrent else nullcontext():
                 outputs = self._outputs(weights, x[rows], [work.draws()[group] for group in groups.tolist()])
                 each = loss(outputs, work.y[rows])
             parts = gradients_of(each, list(weights.values()), work.scales[rows])

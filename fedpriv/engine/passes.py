@@ -35,7 +35,7 @@ class Weight:
 
 @dataclass(frozen=True)
 class Pass:
-    """One forward and backward pass, over the rows of `step` one after another."""
+    """One forward and backward pass, over the records of `step`, one group's after another's."""
 
     step: Step
     x: Tensor
@@ -65,6 +65,10 @@ class Differentiable(Protocol):
     @property
     def splits_batches(self) -> bool:
         """Whether a batch's gradient is sure to be the sum of its parts' gradients."""
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether each record's own gradient comes at no extra cost."""
 
     @property
     def ranks(self) -> Mapping[str, int]:

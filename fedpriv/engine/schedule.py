@@ -1,10 +1,11 @@
-"""Lays groups of unequal sizes out as chunks of padded, rectangular steps."""
+"""Lays groups of unequal sizes out as padded, rectangular steps."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,11 +26,16 @@ class Step:
     rows: Integers  # (groups, the largest batch)
     sizes: Integers
     divisors: NDArray[np.float64]
+    packed: bool = False  # whether its pass leaves the padding out
 
     @cached_property
     def real(self) -> NDArray[np.bool_]:
         """Which of `rows` are not padding."""
         return np.arange(self.rows.shape[1]) < self.sizes[:, None]
+
+    def flat(self, values: NDArray[Any]) -> NDArray[Any]:
+        """From a value for each of `rows` to one for each record of the pass."""
+        return values[self.real] if self.packed else values.reshape(-1, *values.shape[2:])
 
     def parts(self, columns: int) -> "list[Step]":
         """Cut into as few equal parts as keep each within so many columns. If every batch is empty, there are none."""
@@ -41,45 +47,21 @@ class Step:
 
 
 class Schedule:
+    """`lengths` holds each group's number of steps, and `widths` its largest batch."""
+
     def __init__(self, groups: Sequence[Group]) -> None:
         batches = [batch for group in groups for batch in group.batches]
-        self._steps = np.array([len(group.batches) for group in groups], np.int64)
+        self.lengths = np.array([len(group.batches) for group in groups], np.int64)
         self._divisors = np.array([math.nan if group.divisor is None else group.divisor for group in groups])
-        self._first_batch = np.cumsum(self._steps) - self._steps
+        self._first_batch = np.cumsum(self.lengths) - self.lengths
         self._sizes = np.fromiter(map(len, batches), np.int64, len(batches))
         self._first_row = np.cumsum(self._sizes) - self._sizes
         self._rows = np.concatenate([*batches, [0]])
-        self._widths = np.zeros(len(groups), np.int64)
-        np.maximum.at(self._widths, np.repeat(np.arange(len(groups)), self._steps), self._sizes)
-
-    def chunks(self, capacity: Callable[[Integers, int], int], overhead: float) -> Iterator[Integers]:
-        """The groups, longest first, cut into chunks.
-
-        `capacity(steps, width)` is how many of the groups with these steps fit in a chunk with that largest batch.
-        `overhead` is the fixed cost of a step, in records.
-        """
-        left = np.lexsort((-self._widths, -self._steps))
-        while len(left):
-            steps, width = self._steps[left], int(self._widths[left[0]])
-            fit = capacity(steps, width)
-            widest = np.maximum.accumulate(self._widths[left[:fit]])
-            for wider in np.unique(widest[widest > width]):  # a shorter group may have larger batches
-                fit = min(fit, max(capacity(steps, int(wider)), int(np.searchsorted(widest, wider))))
-            count = math.ceil(len(left) / math.ceil(len(left) / fit))
-            count = self._before_waste(left[:count], overhead)
-            yield left[:count]
-            left = left[count:]
-
-    def _before_waste(self, chunk: Integers, overhead: float) -> int:
-        """How many of these to keep, where the narrower rest would save more in padding than its own steps cost."""
-        steps, widths = self._steps[chunk], self._widths[chunk]
-        narrower = widths.max() - np.maximum.accumulate(widths[::-1])[::-1]
-        saved = narrower * np.cumsum(steps[::-1])[::-1] - overhead * steps
-        cut = int(saved.argmax())
-        return self._before_waste(chunk[:cut], overhead) if saved[cut] > 0 else len(chunk)
+        self.widths = np.zeros(len(groups), np.int64)
+        np.maximum.at(self.widths, np.repeat(np.arange(len(groups)), self.lengths), self._sizes)
 
     def steps(self, chunk: Integers) -> list[Step]:
-        steps, counts = [], self._steps[chunk]
+        steps, counts = [], self.lengths[chunk]
         for number in range(counts[0]):
             active = chunk[counts > number]
             batches = self._first_batch[active] + number

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
+import torch
 
 from fedpriv.rng import Key
 
@@ -21,3 +22,13 @@ def seeded(key: Key) -> Iterator[None]:
     finally:
         random.setstate(python)
         np.random.set_state(numpy)  # noqa: NPY002
+
+
+@contextmanager
+def seeded_on(device: torch.device, key: Key) -> Iterator[None]:
+    """`seeded`, and the generator of an accelerator too."""
+    is_host = device.type == "cpu"
+    with seeded(key), torch.random.fork_rng([device.index or 0], enabled=not is_host, device_type=device.type):
+        if not is_host:
+            torch.get_device_module(device).manual_seed(int.from_bytes(key.child("device").secret[:8]))
+        yield

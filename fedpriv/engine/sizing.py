@@ -2,6 +2,7 @@
 
 import math
 import sys
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +10,7 @@ import torch
 
 from fedpriv.engine.layout import Layout
 from fedpriv.engine.passes import Differentiable
-from fedpriv.engine.schedule import Integers
+from fedpriv.engine.schedule import Integers, Schedule
 from fedpriv.engine.work import Rule
 
 _PASS_FLOATS = 16_000_000  # what one pass may hold; more would leave the processor's cache too often
@@ -19,7 +20,7 @@ _GATHERED_FLOATS = 4_500_000  # a pass reads its records several times, so they 
 _STATE_FLOATS = 10_000_000  # what a chunk's updates may hold
 _STEP_PRODUCTS = 30_000_000  # Python's share of a step takes as long as a pass of this many multiplications
 _ACCELERATOR = 16  # it takes this many times as much of each: about 4 GB at the most
-_LEG = 0.7  # how large the factors of a leg grow, beside their layer
+_LEG = 1.0  # how large the factors of a leg grow, beside their layer
 _SHORTEST_LEG = 64
 
 
@@ -30,12 +31,29 @@ class Sizing:
     rule: Rule
     factor_limit: float  # how large a dense layer's factors may grow, beside the layer itself
     device: torch.device
+    one_start: bool  # whether all groups start from the same weights
 
-    @property
-    def overhead(self) -> float:
-        """The fixed cost of a step, in records."""
-        cost = self.program.cost
-        return self._scale * _STEP_PRODUCTS / (cost.products + 10 * cost.activations)
+    def chunks(self, schedule: Schedule) -> Iterator[Integers]:
+        """The groups, longest first, cut into chunks."""
+        left = np.lexsort((-schedule.widths, -schedule.lengths))
+        while len(left):
+            lengths, widths = schedule.lengths[left], schedule.widths[left]
+            if self.packs(int(lengths[0]), widths):
+                ends = widths.clip(min=1).cumsum()
+                count = 1 + int(ends.searchsorted(ends[-1] / math.ceil(ends[-1] / self._records_in_pass)))
+            else:
+                count = math.ceil(len(left) / math.ceil(len(left) / self._fit(lengths, widths)))
+                count = self._before_waste(lengths[:count], widths[:count])
+            yield left[:count]
+            left = left[count:]
+
+    def packs(self, steps: int, widths: Integers) -> bool:
+        """Whether unequal groups take their only step as one plain batch, and are told apart in its factors."""
+        is_plain = self.one_start and self.rule.record_clip is None and not self.rule.noise
+        if steps != 1 or widths[0] == widths[-1] or not is_plain or not self.program.is_dense:
+            return False
+        factors = sum(self.program.ranks.get(name, 0) * sum(shape) for name, shape in self.layout.shapes.items())
+        return 0 < int(widths[0]) * factors <= self.factor_limit / 3 * self.layout.size
 
     def columns(self, groups: int) -> int:
         """How many records of each group go into one pass."""
@@ -58,9 +76,25 @@ class Sizing:
         leg = max(width, _SHORTEST_LEG, int(_LEG * shape.numel() / sum(shape)))
         return self.rank(name, records if records <= 1.5 * leg else leg)
 
-    def capacity(self, steps: Integers, width: int) -> int:
+    def _fit(self, lengths: Integers, widths: Integers) -> int:
+        fit = self._capacity(lengths, int(widths[0]))
+        widest = np.maximum.accumulate(widths[:fit])
+        for wider in np.unique(widest[widest > widths[0]]):  # a shorter group may have larger batches
+            fit = min(fit, max(self._capacity(lengths, int(wider)), int(widest.searchsorted(wider))))
+        return fit
+
+    def _before_waste(self, lengths: Integers, widths: Integers) -> int:
+        """How many of these to keep, where the narrower rest would save more in padding than its own steps cost."""
+        cost = self.program.cost
+        overhead = self._scale * _STEP_PRODUCTS / (cost.products + 10 * cost.activations)  # of a step, in records
+        narrower = widths.max() - np.maximum.accumulate(widths[::-1])[::-1]
+        saved = narrower * np.cumsum(lengths[::-1])[::-1] - overhead * lengths
+        cut = int(saved.argmax())
+        return self._before_waste(lengths[:cut], widths[:cut]) if saved[cut] > 0 else len(lengths)
+
+    def _capacity(self, lengths: Integers, width: int) -> int:
         """How many of the first groups fit in a chunk, from their falling numbers of steps and the largest batch."""
-        records = steps[: max(1, self._records_in_pass // max(width, 1))] * width
+        records = lengths[: max(1, self._records_in_pass // max(width, 1))] * width
         floats, most = np.zeros(len(records), np.int64), int(records[0])
         for name, shape in self.layout.shapes.items():
             if most > width and (leg := self.leg(name, most, width)):

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from fedpriv.engine.loop import Rows
+from fedpriv.engine.kernels import upload
+from fedpriv.engine.loop import Rows, in_chunks
 from fedpriv.engine.work import Group, Rule, Updates
 
 # An update is within this share of `lr * clip / divisor`, which is one record's reach, of the exact one.
@@ -44,31 +45,37 @@ class Solver:
     description = "solver: each client minimizes its regularized loss, to a proven tolerance"
 
     def train(self, weights: Tensor, x: Tensor, y: Tensor, groups: Sequence[Group], rule: Rule) -> Iterator[Updates]:
-        starts = weights.detach().expand(len(groups), -1)
-        for index, group in enumerate(groups):
-            start, (batch,) = self._matrix(starts[index]), group.batches
-            rows = torch.tensor(batch, device=x.device)
-            inputs = functional.pad(x[rows].flatten(1).double(), (0, 1), value=1.0)
-            if rule.record_clip is not None:
-                inputs *= (radius(rule.record_clip) / inputs.norm(dim=1, keepdim=True)).clamp(max=1)
-            # Normalized once, so that a start of any size costs the iterations no precision.
-            logits = (inputs @ start.T).log_softmax(1)
-            kept = logits.isfinite().all(1)
-            inputs, logits, labels = inputs[kept], logits[kept], y[rows][kept]
+        device, starts = x.device, weights.detach().cpu().expand(len(groups), -1)
+        x, y = x.cpu(), y.cpu()  # every iteration reads a number, for which an accelerator would make the host wait
+        for chunk in in_chunks(len(groups), starts.shape[1]):
+            solved = [self._solve(starts[index], x, y, groups[index], rule) for index in chunk.tolist()]
+            yield Rows(chunk, *(upload(torch.stack(column), device) for column in zip(*solved, strict=True)))
 
-            rate = rule.lr / (group.divisor or max(len(rows), 1))
-            noise, cover = rule.noise * self._normals(group, inputs) if rule.noise else (0.0, 0.0)
-            problem = _Problem(inputs, logits, labels, rate, noise)
-            if rule.record_clip is None and not (problem.condition <= CONDITION_LIMIT and kept.all()):
-                # Reported like a step that diverged. Under a record clip there is no such way out.
-                update = torch.full_like(start, math.nan)
-            else:
-                update = problem.solve(TOLERANCE * rate * (rule.record_clip or 1))
-            update += COVER * rate * cover
-            flat = torch.cat([update[:, :-1].flatten(), update[:, -1]]).to(weights)
-            loss = functional.nll_loss(logits, labels, reduction="sum").to(weights)
-            dropped = (~kept).sum() * (rule.record_clip is not None)
-            yield Rows(np.array([index]), loss[None], dropped[None], flat[None])
+    def _solve(self, weights: Tensor, x: Tensor, y: Tensor, group: Group, rule: Rule) -> tuple[Tensor, Tensor, Tensor]:
+        """The loss at the start, how many records were dropped, and the update."""
+        start, (batch,) = self._matrix(weights), group.batches
+        rows = torch.tensor(batch)
+        inputs = functional.pad(x[rows].flatten(1).double(), (0, 1), value=1.0)
+        if rule.record_clip is not None:
+            inputs *= (radius(rule.record_clip) / inputs.norm(dim=1, keepdim=True)).clamp(max=1)
+        # Normalized once, so that a start of any size costs the iterations no precision.
+        logits = (inputs @ start.T).log_softmax(1)
+        kept = logits.isfinite().all(1)
+        inputs, logits, labels = inputs[kept], logits[kept], y[rows][kept]
+
+        rate = rule.lr / (group.divisor or max(len(rows), 1))
+        noise, cover = rule.noise * self._normals(group, inputs) if rule.noise else (0.0, 0.0)
+        problem = _Problem(inputs, logits, labels, rate, noise)
+        if rule.record_clip is None and not (problem.condition <= CONDITION_LIMIT and kept.all()):
+            # Reported like a step that diverged. Under a record clip there is no such way out.
+            update = torch.full_like(start, math.nan)
+        else:
+            update = problem.solve(TOLERANCE * rate * (rule.record_clip or 1))
+        update += COVER * rate * cover
+        flat = torch.cat([update[:, :-1].flatten(), update[:, -1]]).to(weights)
+        loss = functional.nll_loss(logits, labels, reduction="sum").to(weights)
+        dropped = (~kept).sum() * (rule.record_clip is not None)
+        return loss, dropped, flat
 
     def _matrix(self, flat: Tensor) -> Tensor:
         """A row for each class, with the bias last."""

@@ -35,7 +35,17 @@ def test_records_whose_gradients_cancel(way, size, gap):
     x = Key.from_seed(0).normal(4, 300)
     x[:2] = size * torch.stack([x[0], x[0] + gap * x[1]])
     y = torch.tensor([0, 1, 0, 1])
-    check_clipping(way, undecided(), x, y, groups_of([[0, 1]], [[2, 3]]), Rule(1.0), clip=1e-3)
+    for others in ([[[2, 3]]], [[[2, 3]], [[2]]]):  # unequal groups are packed
+        check_clipping(way, undecided(), x, y, groups_of([[0, 1]], *others), Rule(1.0), clip=1e-3)
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_norms_are_in_full_precision_whatever_a_script_allowed(way, request):
+    request.addfinalizer(lambda: torch.set_float32_matmul_precision("highest"))
+    model, x, y = undecided(3000), Key.from_seed(0).normal(40, 3000), torch.arange(40) % 2
+    torch.set_float32_matmul_precision("medium")  # bfloat16, where the processor has it
+    check_clipping(way, model, x, y, groups_of([range(20)], [range(20, 40)]), Rule(1.0), clip=1e-3)
+    assert torch.get_float32_matmul_precision() == "highest"
 
 
 @pytest.mark.parametrize("way", WAYS)
@@ -53,9 +63,10 @@ def test_weights_crafted_to_overflow_one_factor_and_underflow_the_other(way, sca
         x, y = torch.randn(4, 40), torch.tensor([0, 1, 2, 0])
     model[0].requires_grad_(False).weight.mul_(scale)
     model[2].requires_grad_(False).weight.div_(scale)
-    groups, rule = groups_of([[0, 1]], [[2, 3]]), Rule(1.0, record_clip)
-    check_clipping(way, model, x, y, groups, rule, clip=1e-3)
-    assert_close(run(way, model, x, y, groups, rule).full, run("loop", model, x, y, groups, rule).full)
+    rule = Rule(1.0, record_clip)
+    for groups in (groups_of([[0, 1]], [[2, 3]]), groups_of([[0, 1]], [[2]])):
+        check_clipping(way, model, x, y, groups, rule, clip=1e-3)
+        assert_close(run(way, model, x, y, groups, rule).full, run("loop", model, x, y, groups, rule).full)
 
 
 @pytest.mark.parametrize("way", WAYS)

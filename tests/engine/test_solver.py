@@ -51,8 +51,8 @@ def test_it_is_within_its_tolerance_of_scikit_learn(lr, clip, guess_fails, monke
 def test_each_group_solves_from_its_own_start():
     (x, y), starts = records(40), KEY.child("starts").normal(2, 15).double()
     groups = [Group([np.arange(10)], KEY), Group([np.arange(10, 40)], KEY)]
-    for updates in Solver(3).train(starts, x, y, groups, Rule(20.0)):
-        (index,), update = updates.groups, updates.full()[0]
+    (updates,) = Solver(3).train(starts, x, y, groups, Rule(20.0))
+    for index, update in zip(updates.groups, updates.full(), strict=True):
         rows = groups[index].batches[0]
         step = 20 / len(rows) * summed_gradient(starts[index] - update, scaled(x[rows], None), y[rows])
         assert (update - step).norm() <= TOLERANCE * 20 / len(rows)

@@ -16,7 +16,7 @@ from torch import nn
 from torch.nn import functional as F
 from torch.testing import assert_close
 
-from fedpriv.engine import Layout, Rule, engine_for, sizing
+from fedpriv.engine import Layout, Rule, cohort, engine_for, sizing
 
 WAYS = ("loop", *FAST_WAYS)
 batches = st.lists(st.lists(st.lists(st.integers(0, 23), max_size=4), max_size=3), min_size=1, max_size=4)
@@ -43,6 +43,23 @@ def test_fast_ways_equal_the_loop(name, batches, rule, divisor, pass_floats):
             assert_close(
                 vars(run(engines[way], model, x, y, groups, rule, scales)), vars(expected), rtol=1e-7, atol=1e-9
             )
+
+
+@pytest.mark.parametrize("name", ["mlp", "own_mlp", "sequence"])
+@pytest.mark.parametrize("pass_records", [3000, 7])
+def test_unequal_groups_of_one_step_are_packed(name, pass_records):
+    model, x, y, engines = prepared(name)
+    x = x.index_fill(0, torch.tensor(23), torch.nan)
+    groups = groups_of([[0]], [range(1, 6)], [[]], [[6, 7]], [], [[8, 23, 9]], [[10, 11]], [[12]], divisor=2)
+    scales = torch.tensor([1, -2, 3, 0, 1, 0, 0.5, 2], dtype=torch.float64)
+    with (
+        mock.patch.multiple(sizing, _PASS_RECORDS=pass_records, _FEW_RECORDS=1),
+        mock.patch.object(cohort, "by_group", wraps=cohort.by_group) as packing,
+    ):
+        found, expected = (run(engines[way], model, x, y, groups, Rule(0.1), scales) for way in ("factored", "loop"))
+    assert packing.called and found.total.isfinite().all() and not found.norms[5].isfinite()
+    found.full[5] = expected.full[5] = 0
+    assert_close(vars(found), vars(expected), rtol=1e-7, atol=1e-9, equal_nan=True)
 
 
 @pytest.mark.parametrize("own_starts", [False, True])

@@ -11,11 +11,13 @@ from torch import Tensor
 
 from fedpriv.engine.kernels import tanh
 
+_tanh_backward, _sigmoid_backward = torch.ops.aten.tanh_backward.grad_input, torch.ops.aten.sigmoid_backward.grad_input
+
 
 def lstm(x: Tensor, hidden: Tensor, cell: Tensor, *weights: Tensor) -> tuple[Tensor, ...]:
     of_input, of_hidden, input_bias, hidden_bias = weights
     # One product a step gives the gates, from the hidden state, the input and a constant 1.
-    weight = torch.cat([of_hidden, of_input, (input_bias + hidden_bias)[..., None]], 2)
+    weight = torch.cat([of_hidden.mT, of_input.mT, (input_bias + hidden_bias)[:, None]], 1)
     shared = not any(each.stride(0) for each in weights)
     out, cell = _Lstm.apply(x, hidden, cell, weight, shared)  # type: ignore[no-untyped-call]
     return out, out[:, :, -1], cell
@@ -38,47 +40,46 @@ def gru(x: Tensor, hidden: Tensor, *weights: Tensor) -> tuple[Tensor, ...]:
 
 
 class _Lstm(torch.autograd.Function):
-    """Written out by hand, which takes a third of the calls that autograd would make."""
+    """Written out by hand, which takes a third of the calls that autograd would make.
+
+    An owner's steps lie together, ready for the weight's gradient. Each step's gates give way to their own gradient.
+    """
 
     @staticmethod
     def forward(context: Any, x: Tensor, hidden: Tensor, cell: Tensor, weight: Tensor, shared: bool) -> Any:
-        steps, width = x.shape[2], hidden.shape[2]
-        seen = x.new_ones(steps + 1, *x.shape[:2], weight.shape[2])
-        seen[:-1, ..., width:-1], seen[0, ..., :width] = x.permute(2, 0, 1, 3), hidden
-        weight = weight[0] if shared else weight
-        matrix, history = weight.mT, []
-        for now, next_hidden in zip(seen, seen[1:, ..., :width], strict=False):
-            gates = now @ matrix
-            new = tanh(gates[..., 2 * width : 3 * width])
-            enter, forget, _, leave = gates.sigmoid_().chunk(4, 2)
-            before, cell = cell, torch.addcmul(forget * cell, enter, new)
+        (owners, records, steps, _), width = x.shape, hidden.shape[2]
+        seen = x.new_empty(owners, steps + 1, records, weight.shape[1])
+        seen[:, :-1, :, width:-1], seen[:, 0, :, :width], seen[..., -1] = x.transpose(1, 2), hidden, 1
+        all_gates = x.new_empty(owners, steps, records, 4 * width)
+        weight, cell, history = (weight[0] if shared else weight).detach(), cell.detach(), []
+        hiddens = seen[:, 1:, :, :width]
+        for now, gates, next_hidden in zip(seen.unbind(1), all_gates.unbind(1), hiddens.unbind(1), strict=False):
+            sums = (now.contiguous() if shared else now) @ weight
+            enter, forget, _, leave = quarters = torch.sigmoid(sums, out=gates).chunk(4, 2)
+            new = tanh(sums[..., 2 * width : 3 * width])
+            before, cell = cell, (forget * cell).addcmul_(enter, new)
             torch.mul(leave, squashed := tanh(cell), out=next_hidden)
-            history.append((gates, new, before.detach(), squashed))
-        context.saved = seen, weight.detach(), history
-        return seen[1:, ..., :width].permute(1, 2, 0, 3).clone(), cell
+            history.append((gates, quarters, new, before, squashed))
+        context.saved = seen, all_gates, weight, history
+        return hiddens.clone().transpose(1, 2), cell
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor, None]:
-        (seen, weight, history), (of_out, of_cell), aten = context.saved, gradients, torch.ops.aten
+        (seen, all_gates, weight, history), (of_out, of_cell) = context.saved, gradients
         owners, records, steps, width = of_out.shape
-        of_gates, now = seen.new_empty(owners, steps, records, 4 * width), torch.empty_like(history[0][0])
-        of_enter, of_forget, of_new, of_leave = now.chunk(4, 2)
-        of_hidden, of_x = torch.zeros_like(of_cell), []
-        for time in reversed(range(steps)):
-            gates, new, before, squashed = history.pop()
-            enter, forget, _, leave = gates.chunk(4, 2)
-            of_hidden = of_hidden + of_out[:, :, time]
-            of_cell = aten.tanh_backward(of_hidden * leave, squashed).add_(of_cell)
-            torch.mul(of_cell, new, out=of_enter)
-            torch.mul(of_cell, before, out=of_forget)
-            torch.mul(of_hidden, squashed, out=of_leave)
-            aten.sigmoid_backward(now, gates, grad_input=now)
-            aten.tanh_backward(of_cell * enter, new, grad_input=of_new)
-            of_gates[:, time], of_seen = now, now @ weight
-            of_hidden, of_cell = of_seen[..., :width], of_cell.mul_(forget)
-            of_x.append(of_seen[..., width:-1])
-        of_weight = of_gates.flatten(1, 2).mT @ seen[:-1].transpose(0, 1).flatten(1, 2)
-        return torch.stack(of_x[::-1], 2), of_hidden, of_cell, of_weight, None
+        of_hidden, recurrent = seen.new_zeros(owners, records, width), weight[..., :width, :].mT
+        for given in of_out.unbind(2)[::-1]:
+            gates, (enter, forget, of_new, leave), new, before, squashed = history.pop()
+            of_cell = _tanh_backward(of_hidden.add_(given) * leave, squashed, grad_input=of_new) + of_cell
+            _sigmoid_backward(of_hidden.mul_(squashed), leave, grad_input=leave)
+            _tanh_backward(of_cell * enter, new, grad_input=of_new)
+            _sigmoid_backward(new.mul_(of_cell), enter, grad_input=enter)
+            of_forget, of_cell = of_cell * before, of_cell.mul_(forget)
+            _sigmoid_backward(of_forget, forget, grad_input=forget)
+            of_hidden = (gates.contiguous() if recurrent.dim() == 2 else gates) @ recurrent
+        of_gates = all_gates.flatten(1, 2)
+        of_x = (of_gates @ weight[..., width:-1, :].mT).unflatten(1, (steps, records)).transpose(1, 2)
+        return of_x, of_hidden, of_cell, seen[:, :-1].flatten(1, 2).mT @ of_gates, None
 
 
 class _WeightGradient(torch.autograd.Function):

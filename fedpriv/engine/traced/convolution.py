@@ -11,7 +11,7 @@ from torch.nn import functional
 from fedpriv.engine.gradients import Built, Outer
 from fedpriv.engine.passes import stored, unstored
 from fedpriv.engine.traced.forms import Form, split_groups
-from fedpriv.engine.traced.functions import Pair
+from fedpriv.engine.traced.functions import Pair, aten
 from fedpriv.engine.traced.operation import Backward, Context, Layer, Wanted
 
 
@@ -43,11 +43,7 @@ class Convolution(Layer):
 
         def backward(g: Tensor) -> list[Tensor | None]:
             asked = [wanted[0], *(context.trains(name) and not context.by_record for name in (self.weight, self.bias))]
-            back, of_weight, of_bias = (
-                torch.ops.aten.convolution_backward.default(g, x, weight, [len(weight)], *geometry, asked)
-                if any(asked)
-                else [None] * 3
-            )
+            back, of_weight, of_bias = aten.convolution_backward.default(g, x, weight, [len(weight)], *geometry, asked)
             if context.by_record:
                 left = split_groups(g, groups).flatten(2, 3).flatten(0, 1)
                 context.note(self.weight, lambda: Outer(left, self._patches(split_groups(x, groups), padding)))

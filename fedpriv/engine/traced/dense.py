@@ -46,7 +46,7 @@ class Dense(Layer):
 
 @dataclass(frozen=True)
 class Multiplied(Layer):
-    """A first layer whose input arrives already multiplied by its weight. Its gradients lack their right factor."""
+    """A first layer whose input arrives already multiplied by its weight. Of its gradients, only `left` counts."""
 
     form: ClassVar[Form] = "records"
 

@@ -103,18 +103,9 @@ class MaxPool:
     form: ClassVar[Form] = "images"
 
     def run(self, context: Context, wanted: Wanted, *inputs: Tensor) -> tuple[Tensor, Backward]:
-        out, winners = self.forward(inputs[0])
-        return out, lambda g: [self.backward(g, inputs[0], winners)]
-
-    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """The maxima, and where in its image each was."""
-        return torch.nn.functional.max_pool2d_with_indices(x, self.kernel, self.stride)
-
-    def backward(self, g: Tensor, x: Tensor, winners: Tensor) -> Tensor:
-        spread: Tensor = aten.max_pool2d_with_indices_backward.default(
-            g, x, self.kernel, self.stride, (0, 0), (1, 1), False, winners
-        )
-        return spread
+        (x,), window = inputs, (self.kernel, self.stride, (0, 0), (1, 1), False)
+        out, winners = aten.max_pool2d_with_indices.default(x, *window)
+        return out, lambda g: [aten.max_pool2d_with_indices_backward.default(g, x, *window, winners)]
 
 
 @dataclass(frozen=True)
@@ -129,5 +120,5 @@ class Dropout:
         kept = np.ones((*step.rows.shape, width), np.uint8)
         for masks, draws, records in zip(kept, context.work.draws(), step.sizes, strict=False):
             masks[:records] = draws.kept(self.site, records, width, self.rate)
-        mask = upload(kept, x.device).to(x.dtype).mul_(1 / (1 - self.rate)).view(-1, *self.mask_shape)
+        mask = upload(step.flat(kept), x.device).to(x.dtype).mul_(1 / (1 - self.rate)).view(-1, *self.mask_shape)
         return x * mask, lambda g: [g * mask]

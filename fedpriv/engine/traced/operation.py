@@ -28,7 +28,7 @@ class Context:
         self.found: dict[str, list[Gradients]] = defaultdict(list)
         # With one set of weights and a gradient for each record, the groups need not be told apart.
         alike = work.by_record and all(len(each.values) == 1 and each.minus is None for each in work.weights.values())
-        self.groups, self.records = (1, work.step.rows.size) if alike else work.step.rows.shape
+        self.groups, self.records = (1, work.x.shape[0]) if alike else work.step.rows.shape
 
     def trains(self, name: str | None) -> bool:
         return name in self.work.weights

@@ -11,12 +11,13 @@ from torch import Tensor
 from torch.nn import functional
 
 from fedpriv.engine.gradients import Gradients, total
+from fedpriv.engine.kernels import gradients_of
 from fedpriv.engine.passes import Cost, Pass
 from fedpriv.engine.traced.convolution import Convolution
 from fedpriv.engine.traced.dense import Dense, Multiplied
 from fedpriv.engine.traced.forms import Form, convert
 from fedpriv.engine.traced.functions import Reshape
-from fedpriv.engine.traced.operation import Backward, Context, Layer, Operation, by_autograd
+from fedpriv.engine.traced.operation import Backward, Context, Layer, Operation
 from fedpriv.models.loss import Loss, standard_loss
 
 
@@ -90,6 +91,10 @@ class Program:
         return dense.weight, replace(self, nodes=nodes, record_shape=head.shape)
 
     @cached_property
+    def is_dense(self) -> bool:
+        return "images" not in self._forms
+
+    @cached_property
     def ranks(self) -> dict[str, int]:
         ranks: Counter[str] = Counter()
         for node in self.nodes:
@@ -110,11 +115,12 @@ class Program:
         return 0
 
 
-def _losses(loss: Loss, outputs: Tensor, labels: Tensor, scales: Tensor) -> tuple[Tensor, Tensor | None]:
+def _losses(loss: Loss, outputs: Tensor, labels: Tensor, scales: Tensor) -> tuple[Tensor, Tensor]:
     """Each record's loss, and the outputs' gradient of the scaled losses."""
     if loss is not standard_loss or labels.is_floating_point():
-        losses, backward = by_autograd(lambda outputs: loss(outputs, labels), [True], outputs)
-        return losses, backward(scales)[0]
+        with torch.enable_grad():
+            losses = loss(outputs := outputs.detach().requires_grad_(), labels)
+        return losses.detach(), gradients_of(losses, [outputs], scales)[0]
     logs, scales = outputs.log_softmax(1), scales.unsqueeze(1)
     gradient = torch.exp(logs).scatter_(1, labels.unsqueeze(1), -1, reduce="add").mul_(scales)
     return functional.nll_loss(logs, labels, reduction="none"), gradient

@@ -18,6 +18,7 @@ _MAX_POOLS = (functional.max_pool2d, torch.max_pool2d)
 _TANHS = (torch.tanh, Tensor.tanh)
 _RELUS = (functional.relu, torch.relu, Tensor.relu)
 _RISING = (*_TANHS, *_RELUS, torch.sigmoid, Tensor.sigmoid)
+_ADDS: list[Operation] = [Call(add, (Operand(0), Operand(1)), {}, "either") for add in (torch.add, Tensor.add)]
 _WORTH_CROPPING = 0.85  # a crop may cost a copy of the input, so it must leave at most this share of the outputs
 
 
@@ -99,7 +100,7 @@ def _written_out(nodes: list[Node]) -> list[Node]:
             operation = Relu(is_spare)
         elif _calls(node, _TANHS):
             operation = Tanh(is_spare)
-        elif operation in (Call(add, (Operand(0), Operand(1)), {}, "either") for add in (torch.add, Tensor.add)):
+        elif operation in _ADDS:
             operation = Add(is_spare)
         elif _calls(node, _MAX_POOLS) and (window := _window(node)):
             operation = MaxPool(*window)
