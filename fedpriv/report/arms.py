@@ -1,20 +1,32 @@
 """An arm's repeats, taken together."""
 
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import fmean
+from typing import TypeVar
+
+import pandas as pd
 
 from fedpriv.privacy.guarantee import Against, Guarantee
 from fedpriv.report.measures import ACCURACY, R2, Measure
-from fedpriv.report.settings import Settings, differing, public_settings
+from fedpriv.report.settings import TUNED, Settings, differing, group_of, public_settings
 from fedpriv.results import Result, Run, Summary
+from fedpriv.results.breakdown import Part
+
+Item = TypeVar("Item")
+Label = TypeVar("Label", bound=Hashable)
+
+_SKILL = 0.05  # a balanced accuracy that gains less comes from a few lucky classes
+_UNEVEN = 1.5  # times the mean size: from there on, a class can carry the accuracy alone
 
 
 @dataclass(frozen=True, eq=False)
 class Arm:
     name: str
     runs: tuple[Run, ...]
+    shows_records: bool = True  # whether the page may show its records, or anything that points at one
 
     @property
     def summaries(self) -> list[Summary]:
@@ -38,6 +50,46 @@ class Arm:
         errors = [summary.rmse for summary in self.summaries if summary.rmse is not None]
         return fmean(errors) if len(errors) == len(self.runs) else None
 
+    def by(self, part: Part) -> pd.DataFrame:
+        """Its classes or groups, by name. Over repeats a score is the mean, and its interval spans all of theirs."""
+        tables = [run.breakdown.table(part) for run in self.runs]
+        if any(table.empty for table in tables):
+            return pd.DataFrame()
+        if len(tables) == 1:
+            return tables[0].set_index("name")
+        rows = pd.concat(tables).groupby("name", sort=False)
+        return rows.agg({"records": "first", "score": "mean", "low": "min", "high": "max"})
+
+    @cached_property
+    def classes(self) -> pd.DataFrame:
+        """Empty in regression, and where the run did not score them."""
+        return self.by("class")
+
+    @cached_property
+    def no_skill(self) -> float | None:
+        """The quality of the best answer that ignores the record."""
+        if self.measure is R2:
+            return 0.0
+        return None if self.classes.empty else float(self.classes.records.max() / self.classes.records.sum())
+
+    @cached_property
+    def balanced(self) -> float | None:
+        """The mean of the classes' accuracies, if they are uneven enough for that to tell another story."""
+        is_uneven = len(self.classes) and self.classes.records.max() > _UNEVEN * self.classes.records.mean()
+        return float(self.classes.score.mean()) if is_uneven else None
+
+    @cached_property
+    def lacks_skill(self) -> bool:
+        """Whether neither its quality nor its balanced accuracy is clearly above that of no skill."""
+        if self.no_skill is None or (self.balanced and self.classes.low.mean() > 1 / len(self.classes) + _SKILL):
+            return False
+        return not (min(self.qualities) > self.no_skill and self.quality > self.no_skill + self.margin(self.no_skill))
+
+    def margin(self, quality: float) -> float:
+        """How far the luck of the test set may move an accuracy, at 95%. A run folder does not tell it for R²."""
+        records = self.summaries[0].federation.test_records
+        return 1.96 * math.sqrt(quality * (1 - quality) / records) if self.measure is ACCURACY else 0.0
+
     @property
     def attacks(self) -> dict[str, Run]:
         """Each attack's name, with a repeat that holds it."""
@@ -46,6 +98,10 @@ class Arm:
     @cached_property
     def settings(self) -> Settings:
         return public_settings(self.runs[0].config)
+
+    @cached_property
+    def data(self) -> Settings:
+        return {key: value for key, value in self.settings.items() if group_of(key) == "data"}
 
     @cached_property
     def privacy(self) -> Guarantee:
@@ -74,22 +130,26 @@ class Arm:
 
     @property
     def protection(self) -> str:
-        return f"{self.privacy.placement} DP, {self.privacy.unit} level" if self.is_private else "no privacy"
+        if self.is_private:
+            return f"{self.privacy.placement} DP, {self.privacy.unit} level"
+        return f"{self.defense.rpartition('.')[2]}, no DP" if self.defense else "no DP"
 
 
-def arms_of(result: Result) -> list[Arm]:
-    runs: dict[str, list[Run]] = {}
-    for run in result.runs:
-        runs.setdefault(run.arm, []).append(run)
-    return [Arm(name, tuple(repeats)) for name, repeats in runs.items()]
+def grouped(items: Iterable[Item], label: Callable[[Item], Label]) -> dict[Label, list[Item]]:
+    """In the order of their first appearance."""
+    groups: dict[Label, list[Item]] = {}
+    for item in items:
+        groups.setdefault(label(item), []).append(item)
+    return groups
+
+
+def arms_of(result: Result, show_records: bool = True) -> list[Arm]:
+    return [Arm(name, tuple(runs), show_records) for name, runs in grouped(result.runs, lambda run: run.arm).items()]
 
 
 def by_measure(arms: Iterable[Arm]) -> dict[Measure, list[Arm]]:
     """Those that can share an axis."""
-    alike: dict[Measure, list[Arm]] = {}
-    for arm in arms:
-        alike.setdefault(arm.measure, []).append(arm)
-    return alike
+    return grouped(arms, lambda arm: arm.measure)
 
 
 def quality_title(arms: Iterable[Arm]) -> str:
@@ -105,18 +165,14 @@ def reference(arm: Arm, arms: Sequence[Arm]) -> Arm | None:
     if arm.is_unprotected:
         return None
     others = {other: other_differences(arm, other) for other in arms if other.is_unprotected}
-    alike = [other for other, keys in others.items() if not any(_group(key) == "data" for key in keys)]
+    alike = [other for other, keys in others.items() if not any(group_of(key) == "data" for key in keys)]
     # A learning rate is tuned for each arm, so it says least about which arms belong together.
-    return min(alike, key=lambda other: sum(0.1 if key.endswith("lr") else 1 for key in others[other]), default=None)
+    return min(alike, key=lambda other: sum(0.1 if key.endswith(TUNED) else 1 for key in others[other]), default=None)
 
 
 def other_differences(arm: Arm, other: Arm) -> list[str]:
     """The settings, protection aside, in which two arms differ."""
-    return [key for key in differing([arm.settings, other.settings]) if _group(key) not in ("privacy", "defense")]
-
-
-def _group(key: str) -> str:
-    return key.partition(".")[0]
+    return [key for key in differing([arm.settings, other.settings]) if group_of(key) not in ("privacy", "defense")]
 
 
 def _worst(values: Iterable[float | None]) -> float | None:

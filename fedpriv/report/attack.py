@@ -5,17 +5,20 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
+
+from numpy.typing import NDArray
 
 from fedpriv.report.arms import Arm, names
 from fedpriv.report.blocks import Cell, Note, Table, Tone
+from fedpriv.report.charts import Axis
 from fedpriv.results import Run
 from fedpriv.results.folder import REPLAY
 from fedpriv.yamlfile import read_yaml
 
 Scores = Mapping[str, float]
 
-_PARTIES = {"server": "the server", "client": "a client", "observer": "an observer of the released model"}
+PARTIES = {"server": "the server", "client": "a client", "observer": "an observer of the released model"}
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,9 @@ class Attack(ABC):
 
     KEYS: ClassVar[tuple[str, ...]] = ()  # the scores that this kind always writes
     METRICS: ClassVar[Mapping[str, Metric]] = {}
+    GAINS: ClassVar[Mapping[str, Axis]] = {}  # its main metric is the first of these that it has
+    QUESTION: ClassVar[str] = ""
+    ROLE: ClassVar[str | None] = None  # where only one party can make it
     SUCCESS: ClassVar[tuple[str, Tone]] = "leak", "alarm"
     IDLE: ClassVar[str] = ""  # why a repeat may have nothing to score
 
@@ -61,6 +67,11 @@ class Attack(ABC):
     def metrics(self) -> Mapping[str, Metric]:
         return self.METRICS
 
+    @property
+    def question(self) -> str:
+        """What it asks about, such as “membership of records”."""
+        return self.QUESTION
+
     @cached_property
     def runs(self) -> list[Run]:
         """The repeats in which there was something to score."""
@@ -72,32 +83,64 @@ class Attack(ABC):
         return [run.summary.attacks[self.name] for run in self.runs]
 
     @cached_property
+    def arrays(self) -> Mapping[str, NDArray[Any]]:
+        """Of the first scored repeat."""
+        return self.runs[0].attack(self.name)
+
+    @cached_property
+    def _config(self) -> Mapping[str, Any]:
+        run = self.arm.runs[0]
+        return read_yaml(run.folder / REPLAY) if (run.folder / REPLAY).exists() else run.config
+
+    @property
+    def title(self) -> str:
+        """A party's own name does not tell which attack it made."""
+        party = self._config.get("parties", {}).get(self.name)
+        made = _name_of(party[self.role]) if party else self.name
+        return self.name if made == self.name else f"{self.name}/{made}"
+
+    @cached_property
     def role(self) -> str | None:
         """`server`, `client` or `observer`, if the configuration tells which of them made this attack."""
-        run = self.arm.runs[0]
-        config = read_yaml(run.folder / REPLAY) if (run.folder / REPLAY).exists() else run.config
-        if party := config.get("parties", {}).get(self.name.partition("-")[0]):
-            return next(role for role in _PARTIES if role in party)
+        if party := self._config.get("parties", {}).get(self.name.partition("-")[0]):
+            return next(role for role in PARTIES if role in party)
         active = {}
-        for role in _PARTIES:
-            choice = config.get(role, {})
-            name = choice.get("name") or choice.get("_target_", "none").rpartition(".")[2]
-            if name not in ("honest", "none"):
+        for role in PARTIES:
+            choice = self._config.get(role, {})
+            if (name := _name_of(choice)) not in ("honest", "none"):
                 active[role] = self.name == name or self.name in (choice.get("attacks") or ())
-        return next((role for role, named in active.items() if named or len(active) == 1), None)
+        return next((role for role, named in active.items() if named or len(active) == 1), self.ROLE)
 
     @property
     def party(self) -> str:
-        return _PARTIES[self.role] if self.role else "an adversary"
+        return PARTIES[self.role] if self.role else "an adversary"
 
     @property
     def wins(self) -> int:
         return int(self.total("beats_baseline"))
 
+    def breaches(self) -> int:
+        """The repeats in which it did better than DP allows."""
+        return 0
+
+    @property
+    def main(self) -> str:
+        """Empty if nothing was scored, or if nothing tells what the scores mean."""
+        return next(filter(self.has, self.GAINS), "")
+
+    @property
+    def chance(self) -> float:
+        """What the main metric is when nothing leaks."""
+        return fmean(self.values(f"{self.main}_baseline") or [0])
+
+    @property
+    def gain(self) -> float:
+        return self.mean(self.main) - self.chance
+
     @property
     def strength(self) -> tuple[float, ...]:
         """Orders the attacks of one kind."""
-        return (self.wins,)
+        return (self.breaches(), self.wins, self.gain) if self.main else ()
 
     def values(self, key: str) -> list[float]:
         return [scores[key] for scores in self.scores if key in scores]
@@ -114,10 +157,12 @@ class Attack(ABC):
     def text(self, metric: str, suffix: str = "") -> str:
         return self.metrics[metric].text(self.mean(metric + suffix))
 
+    def ends(self, metric: str) -> tuple[float, float]:
+        """Of an interval that spans those of all repeats."""
+        return min(self.values(f"{metric}_low")), max(self.values(f"{metric}_high"))
+
     def interval(self, metric: str) -> str:
-        """It spans those of all repeats."""
-        text = self.metrics[metric].text
-        low, high = text(min(self.values(f"{metric}_low"))), text(max(self.values(f"{metric}_high")))
+        low, high = map(self.metrics[metric].text, self.ends(metric))
         return f"95%: {low.removesuffix(' dB').removesuffix(' points')} to {high}"
 
     def estimate(self, metric: str) -> str:
@@ -145,7 +190,7 @@ class Attack(ABC):
 
     def verdict(self, details: Sequence[str]) -> Cell:
         word, tone = self.outcome()
-        return Cell(word, details if self.runs else [f"{self.name}: {self.IDLE}"], tone)
+        return Cell(word, details if self.runs else [f"{self.title}: {self.IDLE}"], tone)
 
     def brief(self) -> str:
         return self.gist() if self.runs else self.IDLE
@@ -171,6 +216,15 @@ def inconclusive(found: Sequence[Attack], subject: str, baseline: str) -> Iterat
             "attempts, may succeed. Only ε limits every attack."
         )
         yield Note(f"{subject} was inconclusive.", text, arm_names(some), "caution")
+
+
+def in_some_repeat(some: Iterable[Attack]) -> str:
+    """To follow a statement of their success."""
+    return " in at least one repeat" * any(attack.wins < len(attack.runs) for attack in some)
+
+
+def _name_of(choice: Mapping[str, Any]) -> str:
+    return str(choice.get("name") or choice.get("_target_", "none").rpartition(".")[2])
 
 
 def arm_names(some: Iterable[Attack]) -> list[str]:

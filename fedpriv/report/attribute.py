@@ -4,8 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import ClassVar
 
 from fedpriv.report.arms import Arm
-from fedpriv.report.attack import Attack, Metric, arm_names, inconclusive, score_table
+from fedpriv.report.attack import Attack, Metric, arm_names, in_some_repeat, inconclusive, score_table
 from fedpriv.report.blocks import Cell, Note, Section, Tone
+from fedpriv.report.charts import Axis
 from fedpriv.report.words import count, percent, points, span
 
 _RIGHT = "Members are records that were trained on, and non-members were held out."
@@ -27,6 +28,8 @@ class Attribute(Attack):
             "imputation",
         ),
     }
+    GAINS: ClassVar[Mapping[str, Axis]] = {"member_gap": Axis("member gap", "share")}
+    QUESTION = "a hidden column"
 
     @property
     def wins(self) -> int:
@@ -43,7 +46,7 @@ class Attribute(Attack):
 
     def figures(self) -> list[str]:
         right = f"{self.text('accuracy')} right ({self.baseline('accuracy')})"
-        return [f"a hidden column, by {self.party}", right, f"member gap {self.estimate('member_gap')}"]
+        return [f"{self.question}, by {self.party}", right, f"member gap {self.estimate('member_gap')}"]
 
 
 def section(arms: Sequence[Arm]) -> Section | None:
@@ -62,13 +65,12 @@ def section(arms: Sequence[Arm]) -> Section | None:
 
 def _effort(attack: Attribute) -> Cell:
     asked = f"{count(attack.total('targets'), 'member')}, {count(attack.total('non_members'), 'non-member')}"
-    return attack.verdict([f"{attack.name}, by {attack.party}", asked])
+    return attack.verdict([f"{attack.title}, by {attack.party}", asked])
 
 
 def _findings(found: Sequence[Attribute]) -> Iterator[Note]:
     if some := [attack for attack in found if attack.wins]:
-        text = "The attacker gained clearly more on members than on non-members"
-        text += " in at least one repeat" * any(attack.wins < len(attack.runs) for attack in some)
+        text = f"The attacker gained clearly more on members than on non-members{in_some_repeat(some)}"
         text += f": a member gap of {span((attack.mean('member_gap') for attack in some), points)}."
         yield Note("The model leaked a column of its training records.", text, arm_names(some), "alarm")
     if some := [attack for attack in found if max(attack.values("non_member_gain_low")) > 0]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from fedpriv.privacy.guarantee import epsilon_text
 from fedpriv.report.arms import Arm, names
 from fedpriv.report.blocks import Cell, Chart, Note, Section, Table, Tone
-from fedpriv.report.charts import Axis, Guide, Series, chart
+from fedpriv.report.charts import Axis, Dots, Guide, Series, chart, row_chart
 from fedpriv.report.words import count, percent
 from fedpriv.results.audit import Audit
 
@@ -76,7 +76,7 @@ def section(arms: Sequence[Arm]) -> Section | None:
     )
     urgent = sorted(found, key=lambda each: not each[2].rejected)[:_MOST_CHARTS]
     charts = [_chart(label, audit) for _, label, audit in urgent if audit.points]
-    return Section("The audit", _INTRO, [table, *charts], list(_findings(found)), list(_banners(found)))
+    return Section("The audit", _INTRO, [table, _claims(found), *charts], list(_findings(found)), list(_banners(found)))
 
 
 def _row(label: str, audit: Audit) -> list[Cell]:
@@ -91,6 +91,22 @@ def _row(label: str, audit: Audit) -> list[Cell]:
         Cell(f"{audit.trials:,}", [f"in {count(audit.runs, 'run')}", f"canaries: {audit.probe}"]),
         Cell(word, [] if audit.rejected else weaknesses(audit), tone),
     ]
+
+
+def _claims(found: Sequence[tuple[Arm, str, Audit]]) -> Chart:
+    audits = [audit for *_, audit in found]
+    claimed = [math.nan if audit.epsilon_claimed is None else audit.epsilon_claimed for audit in audits]
+    dots = [
+        Dots("claimed: ε is at most", claimed),
+        Dots("measured, if Gaussian", [audit.epsilon_gaussian for audit in audits]),
+        Dots("measured: ε is at least", [audit.epsilon_lower for audit in audits]),
+    ]
+    most = max(value for each in dots for value in each.values if math.isfinite(value))
+    caption = "A measurement far below the claim shows a weak audit or a loose claim, and never more privacy."
+    rows = [f"{label}: {verdict(audit)[0].partition(',')[0]}" for _, label, audit in found]
+    return row_chart(
+        "Claimed beside audited epsilon", caption, Axis("epsilon", limits=(0, 1.05 * most or 1)), rows, dots
+    )
 
 
 def _chart(label: str, audit: Audit) -> Chart:

@@ -1,11 +1,16 @@
 """What a section is made of. Every string is plain text: only the templates write markup."""
 
-from base64 import b64encode
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, get_args
 
 Tone = Literal["alarm", "caution", "plain"]  # by urgency; none says "safe", on purpose
+Topic = Literal["Who can learn what", "What is proven", "What was measured", "What it cost"]
+
+
+def urgency(tone: Tone) -> int:
+    """Sorts the most urgent first."""
+    return get_args(Tone).index(tone)
 
 
 @dataclass(frozen=True)
@@ -18,6 +23,7 @@ class Note:
     text: str
     arms: Sequence[str] = ()
     tone: Tone = "plain"
+    topic: Topic = "What was measured"  # where it stands at the top of the page, if it is a finding
 
 
 @dataclass(frozen=True)
@@ -29,14 +35,14 @@ class Cell:
 
 @dataclass(frozen=True)
 class Table:
-    """A row's first cell names it. On a narrow screen rows become cards, unless the table `scrolls` sideways."""
+    """A row's first cell names it. On a narrow screen `cards` stack, and what `scrolls` moves sideways."""
 
     kind: ClassVar[str] = "table"
 
     header: Sequence[str]
     rows: Sequence[Sequence[Cell]]
     caption: str = ""
-    scrolls: bool = False
+    layout: Literal["cards", "scrolls", "listing"] = "cards"
 
 
 @dataclass(frozen=True)
@@ -51,25 +57,32 @@ class Chart:
     kind: ClassVar[str] = "chart"
 
     title: str
-    uri: str
-    legend: Sequence[LegendEntry]
     caption: str
+    legend: Sequence[LegendEntry]
+    svg: str  # the plot alone, as matplotlib wrote it
+    size: tuple[int, int]  # in CSS pixels
 
 
 @dataclass(frozen=True)
-class Pair:
-    original: str  # both are data URIs
-    recovered: str
-    score: str
+class Strip:
+    """A row of pictures."""
+
+    name: Cell
+    pngs: Sequence[bytes]
+    verdict: Cell = Cell("")
+    labels: Sequence[str] = ()  # one under each picture
+    ends_group: bool = False
 
 
 @dataclass(frozen=True)
 class Pictures:
+    """The pictures in a column belong together."""
+
     kind: ClassVar[str] = "pictures"
 
-    pairs: Sequence[Pair]
+    title: str
     caption: str
-    names: tuple[str, str] = ("original", "reconstruction")  # of the upper and the lower pictures
+    strips: Sequence[Strip]
 
 
 @dataclass(frozen=True)
@@ -90,8 +103,3 @@ class Section:
     blocks: Sequence[Block]
     findings: Sequence[Note] = ()  # they go to the top of the page
     banners: Sequence[Note] = ()  # and these above all else
-
-
-def data_uri(media_type: str, content: bytes) -> str:
-    """An image that is a document of its own, so that its ids and styles meet no others."""
-    return f"data:{media_type};base64,{b64encode(content).decode()}"

@@ -62,6 +62,7 @@ def _spread_row(arm: Arm) -> list[Cell]:
     repeat = int(np.argmax([each.max() for each in badness]))
     worst = tables[repeat].iloc[int(badness[repeat].argmax())]
     who = f"{noun} {worst['name']:.0f}" + f" of repeat {arm.runs[repeat].repeat}" * (len(tables) > 1)
+    who = who if arm.shows_records else f"one {noun}"
     each = span([first.records.min(), first.records.max()], "{:,}".format)
     return [
         Cell(arm.name),

@@ -8,6 +8,7 @@ import pandas as pd
 from fedpriv.report.arms import Arm, by_measure
 from fedpriv.report.blocks import Chart, Section
 from fedpriv.report.charts import COLORS, Axis, Series, chart
+from fedpriv.report.cost import no_skill_level
 from fedpriv.report.measures import Measure
 
 _MOST_POINTS = 200
@@ -26,8 +27,9 @@ def _charts(measure: Measure, arms: Sequence[Arm]) -> list[Chart]:
     size = math.ceil(len(curves) / math.ceil(len(curves) / len(COLORS)))  # even panels, no color twice in one
     caption = "Lines are means over repeats, and bars run from the worst to the best." * any(c.spread for c in curves)
     axes = Axis("round", "whole"), Axis(measure.name, measure.scale)
+    levels = no_skill_level(arms)
     return [
-        chart(f"{measure.title} by round", caption, *axes, curves[at : at + size], beside=curves)
+        chart(f"{measure.title} by round", caption, *axes, curves[at : at + size], levels=levels, beside=curves)
         for at in range(0, len(curves), size)
     ]
 

@@ -17,7 +17,7 @@ def time_section(arms: Sequence[Arm]) -> Section:
         "The whole run includes evaluation and attacks; for an attack on a finished run, it is that attack alone. "
         "Sent and received are what all clients together would move over the run."
     )
-    return Section("Size and time", "", [Table(header, [_time_row(arm) for arm in arms], caption, scrolls=True)])
+    return Section("Size, time and bytes", "", [Table(header, [_time_row(arm) for arm in arms], caption)])
 
 
 def _time_row(arm: Arm) -> list[Cell]:
@@ -49,7 +49,7 @@ def settings_section(arms: Sequence[Arm]) -> Section:
     for arm in arms:
         if own := assignments(arm.settings, [key for key in arm.settings if key not in shared]):
             rows.append(_listing(arm.name, own))
-    blocks: list[Block] = [Table((), rows)]
+    blocks: list[Block] = [Table(("Arm", "Settings"), rows, layout="listing")]
 
     summaries = [summary for arm in arms for summary in arm.summaries]
     noises = [
@@ -57,15 +57,17 @@ def settings_section(arms: Sequence[Arm]) -> Section:
         for arm in arms
         if arm.privacy.noise_multiplier is not None
     ]
-    read = [without_folders(note) for each in summaries for note in each.data_notes]
+    read = [
+        without_folders(note) for arm in arms if arm.shows_records for each in arm.summaries for note in each.data_notes
+    ]
     facts = [
         *([_listing("Noise multiplier", noises)] if noises else []),
-        *([_listing("Data, as read (no guarantee covers this)", read)] if read else []),
+        *([_listing("Data, as read (may quote single records)", read)] if read else []),
         *([_listing("Notes", notes)] if (notes := [note for each in summaries for note in each.notes]) else []),
         _listing("Engine", (summary.federation.engine for summary in summaries)),
         _listing("Versions", (" ".join(pair) for summary in summaries for pair in summary.versions.items())),
     ]
-    blocks += [Heading("As it ran"), Table((), facts)]
+    blocks += [Heading("As it ran"), Table(("What", "Value"), facts, layout="listing")]
     intro = (
         "The seeds are left out, since whoever knows them can subtract the noise. "
         "They are in each folder's config.yaml, so keep that file private."

@@ -5,12 +5,12 @@ from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fedpriv.privacy.guarantee import epsilon_text
+from fedpriv.report.arms import grouped
 from fedpriv.report.attack import Attack, Metric, arm_names
 from fedpriv.report.blocks import Cell, Chart, Note, Tone
 from fedpriv.report.charts import Axis, Guide, Series, chart
@@ -36,6 +36,7 @@ class Detection(Attack):
         "accuracy": Metric("Accuracy", percent, "Accuracy is the share of its guesses that were right.", "chance"),
         "advantage": Metric("Advantage", "{:.3f}".format, "Advantage is its guesses' TPR less their FPR.", "chance"),
     }
+    GAINS: ClassVar[Mapping[str, Axis]] = {"auc": Axis("AUC above chance")}
 
     @classmethod
     def wrote(cls, run: Run, name: str) -> bool:
@@ -43,18 +44,8 @@ class Detection(Attack):
 
     @property
     @abstractmethod
-    def question(self) -> str:
-        """What it asks about, such as “membership of records”."""
-
-    @property
-    @abstractmethod
     def is_about_users(self) -> bool:
         """Whether a coin changes more than one record."""
-
-    @cached_property
-    def arrays(self) -> Mapping[str, NDArray[Any]]:
-        """Of the first repeat."""
-        return self.runs[0].attack(self.name)
 
     @cached_property
     def fprs(self) -> dict[str, float]:
@@ -65,10 +56,6 @@ class Detection(Attack):
     def metrics(self) -> Mapping[str, Metric]:
         rates = {key: Metric(f"TPR at {100 * fpr:g}% FPR", percent, _RATES, "chance") for key, fpr in self.fprs.items()}
         return {**self.METRICS, **rates}
-
-    @property
-    def strength(self) -> tuple[float, ...]:
-        return self.breaches(), self.wins, self.mean("auc")
 
     def breaches(self, *metrics: str) -> int:
         """The repeats in which an interval, of these metrics or of any, lies wholly above its own ceiling."""
@@ -132,12 +119,13 @@ def breach_notes(found: Sequence[Detection]) -> Iterator[Note]:
 
 def roc_charts(found: Sequence[Detection]) -> Iterator[Chart]:
     """Curves share a panel only if they share a ceiling. An arm with several attacks has panels of its own."""
-    panels: dict[tuple[object, ...], list[Detection]] = {}
-    for attack in found:
+
+    def panel(attack: Detection) -> tuple[object, ...]:
         several = sum(other.arm is attack.arm and other.role == attack.role for other in found) > 1
         ceiling = attack.limit, attack.scores[0].get("auc_ceiling")
-        panels.setdefault((attack.question, attack.party, ceiling, several and attack.arm), []).append(attack)
-    for some in panels.values():
+        return attack.question, attack.party, ceiling, several and attack.arm
+
+    for some in grouped(found, panel).values():
         for at in range(0, len(some), _MOST_CURVES):
             yield _roc_chart(some[at : at + _MOST_CURVES])
 

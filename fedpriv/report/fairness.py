@@ -7,9 +7,11 @@ from functools import cached_property
 import pandas as pd
 
 from fedpriv.report import clients
-from fedpriv.report.arms import Arm, names, other_differences, reference
-from fedpriv.report.blocks import Block, Cell, Heading, Note, Section, Table
+from fedpriv.report.arms import Arm, grouped, names, other_differences, reference
+from fedpriv.report.blocks import Block, Cell, Chart, Heading, Note, Section, Table
+from fedpriv.report.charts import COLORS, Axis, Dots, row_chart
 from fedpriv.report.measures import part_measure
+from fedpriv.report.settings import group_of
 from fedpriv.report.words import count
 from fedpriv.results.breakdown import Part
 
@@ -37,9 +39,7 @@ class _Parts:
 
     @cached_property
     def table(self) -> pd.DataFrame:
-        """Over repeats a score is the mean, and its interval spans all of theirs."""
-        rows = pd.concat([run.breakdown.table(self.part) for run in self.arm.runs]).groupby("name", sort=False)
-        return rows.agg({"records": "first", "score": "mean", "low": "min", "high": "max"})
+        return self.arm.classes if self.part == "class" else self.arm.by(self.part)
 
     @cached_property
     def burdened(self) -> pd.Series:
@@ -74,7 +74,7 @@ def _counterpart(arm: Arm, arms: Sequence[Arm]) -> Arm | None:
     """Another partition or adversary can harm one class too, and protection would get the blame."""
     other = reference(arm, arms)
     keys = other_differences(arm, other) if other else []
-    return None if any(key.partition(".")[0] in ("partition", "server", "client") for key in keys) else other
+    return None if any(group_of(key) in ("partition", "server", "client") for key in keys) else other
 
 
 def findings(arms: Sequence[Arm]) -> Iterator[Note]:
@@ -91,23 +91,42 @@ def findings(arms: Sequence[Arm]) -> Iterator[Note]:
             f"{before} in “{most.other.arm.name}” to {after} in “{most.arm.name}”. Over all records it "
             f"{'worsened' if most.overall_loss > 0 else 'improved'} by {measure.gap(abs(most.overall_loss))}."
         )
-        yield Note(f"Protection cost one {part} more than the rest.", text, names(e.arm for e in uneven), "caution")
+        lead = f"Protection cost one {part} more than the rest."
+        yield Note(lead, text, names(each.arm for each in uneven), "caution", "What it cost")
 
 
 def _blocks(part: Part, arms: Sequence[Arm]) -> Iterator[Block]:
-    alike: dict[object, list[_Parts]] = {}  # arms on other data need other columns
-    for each in _parts(part, arms):
-        alike.setdefault((each.arm.measure, tuple(each.table.records.items())), []).append(each)
+    # Arms on other data need other columns.
+    alike = grouped(_parts(part, arms), lambda each: (each.arm.measure, tuple(each.table.records.items())))
     for some in alike.values():
+        shown = _shown(some)
         yield Heading(f"By {part}", part_measure(some[0].arm.summaries[0]).name)
-        yield _table(part, some)
+        yield _table(part, some, shown)
+        if part == "group":
+            yield from (_chart(some[at : at + len(COLORS)], shown) for at in range(0, len(some), len(COLORS)))
 
 
-def _table(part: Part, some: Sequence[_Parts]) -> Table:
-    records = some[0].table.records
+def _shown(some: Sequence[_Parts]) -> pd.Index:
+    """Those that fare worst in any arm, in their own order."""
     ranked = [name for each in some for name in each.burdened.index[:1]]
     ranked += [name for rank in zip(*(each.worst_first[:_MOST_COLUMNS] for each in some), strict=True) for name in rank]
-    shown = records.index[records.index.isin(list(dict.fromkeys(ranked))[:_MOST_COLUMNS])]
+    every = some[0].table.index
+    return every[every.isin(list(dict.fromkeys(ranked))[:_MOST_COLUMNS])]
+
+
+def _chart(some: Sequence[_Parts], shown: pd.Index) -> Chart:
+    measure, tables = part_measure(some[0].arm.summaries[0]), [each.table.loc[shown] for each in some]
+    dots = [
+        Dots(each.arm.name, table.score.tolist(), (table.low.tolist(), table.high.tolist()))
+        for each, table in zip(some, tables, strict=True)
+    ]
+    rows = [f"{name} ({count(records, 'record')})" for name, records in tables[0].records.items()]
+    caption = f"{'Higher' if measure.scale == 'share' else 'Lower'} is better. Bars are 95% intervals."
+    return row_chart(f"{measure.title} by group", caption, Axis(measure.name, measure.scale), rows, dots)
+
+
+def _table(part: Part, some: Sequence[_Parts], shown: pd.Index) -> Table:
+    records = some[0].table.records
     rows = [[Cell("test records"), *(Cell(f"{records[name]:,}") for name in shown)]]
     for each in some:
         measure = part_measure(each.arm.summaries[0])
@@ -119,4 +138,4 @@ def _table(part: Part, some: Sequence[_Parts]) -> Table:
     caption = f"The {len(shown)} of {len(records):,} that fare worst. " * (len(shown) < len(records))
     if any(len(each.burdened) for each in some):
         caption += f"A marked {part} clearly lost more to protection than the test set as a whole."
-    return Table([part.capitalize(), *map(str, shown)], rows, caption, scrolls=True)
+    return Table([part.capitalize(), *map(str, shown)], rows, caption, "scrolls")

@@ -1,12 +1,11 @@
 """Every attack on an arm, whatever its kind: for the table at the top, and for the command line."""
 
-from collections.abc import Sequence
-from typing import get_args
+from collections.abc import Iterator, Sequence
 
-from fedpriv.report.arms import Arm
-from fedpriv.report.attack import Attack
+from fedpriv.report.arms import Arm, grouped, reference
+from fedpriv.report.attack import PARTIES, Attack
 from fedpriv.report.attribute import Attribute
-from fedpriv.report.blocks import Cell, Section, Table, Tone
+from fedpriv.report.blocks import Cell, Note, Section, Table, Tone, urgency
 from fedpriv.report.membership import Membership
 from fedpriv.report.properties import Property
 from fedpriv.report.prototypes import Prototypes
@@ -17,6 +16,7 @@ from fedpriv.results import Run
 
 _KNOWN: tuple[type[Attack], ...] = (Theft, Tokens, Membership, Property, Attribute, Prototypes)
 _MOST_IN_BRIEF = 3
+_MOST_CONTRASTS = 4  # beyond that, the table at the top compares defenses better
 
 
 class Unknown(Attack):
@@ -44,15 +44,17 @@ def attacks_on(arm: Arm) -> list[Attack]:
     return [attack for kind in kinds for attack in kind.among([arm])]
 
 
+def strongest(arm: Arm) -> dict[Attack, int]:
+    """Of each kind and party, with the number of attacks that it was picked from."""
+    alike = grouped(attacks_on(arm), lambda attack: (type(attack), attack.party))
+    return {max(some, key=lambda attack: attack.strength): len(some) for some in alike.values()}
+
+
 def headline_cell(arm: Arm) -> Cell:
     """The most urgent attack in full, and a line for the strongest one of each other kind or party."""
-    alike: dict[tuple[type[Attack], str], list[Attack]] = {}
-    for attack in attacks_on(arm):
-        alike.setdefault((type(attack), attack.party), []).append(attack)
-    if not alike:
+    if not (best := strongest(arm)):
         return Cell("not attacked")
-    best = {max(some, key=lambda attack: attack.strength): len(some) for some in alike.values()}
-    first, *others = sorted(best, key=lambda attack: (get_args(Tone).index(attack.outcome()[1]), -attack.wins))
+    first, *others = sorted(best, key=lambda attack: (urgency(attack.outcome()[1]), -attack.wins))
     lead, *figures = first.figures() if first.runs else [first.IDLE]
     details = [f"{_title(first, best[first])}: {lead}", *figures]
     for other in others:
@@ -62,7 +64,32 @@ def headline_cell(arm: Arm) -> Cell:
 
 
 def _title(attack: Attack, among: int) -> str:
-    return attack.name + f" ({'one' if isinstance(attack, Unknown) else 'best'} of {among})" * (among > 1)
+    return attack.title + f" ({'one' if isinstance(attack, Unknown) else 'best'} of {among})" * (among > 1)
+
+
+def findings(arms: Sequence[Arm]) -> Iterator[Note]:
+    """What holds for attacks of any kind: what a defense changed, and who never tried."""
+    defended = [(arm, other) for arm in arms if arm.defense and (other := reference(arm, arms))]
+    for arm, other in defended if len(defended) <= _MOST_CONTRASTS else ():
+        yield from _contrast(arm, other)
+    roles = {attack.role for arm in arms for attack in attacks_on(arm)}
+    if not roles:
+        text = "So this page does not show what any party would learn in practice."
+        yield Note("No attack was scored.", text)
+    elif None not in roles and (idle := [party for role, party in PARTIES.items() if role not in roles]):
+        yield Note("Not every party attacked.", f"Nothing was measured of what {' or '.join(idle)} can learn.")
+
+
+def _contrast(arm: Arm, other: Arm) -> Iterator[Note]:
+    controls = {(each.question, each.party): each for each in strongest(other) if each.main}
+    for attack in strongest(arm):
+        if attack.main and (control := controls.get((attack.question, attack.party))):
+            (word, tone), without = attack.outcome(), f"{control.gist()}: {control.outcome()[0]}"
+            text = f"Without it, in “{other.name}”, the best attack on {attack.question} got {without}. "
+            text += f"With it: {attack.gist()}: {word}."
+            text += " As the attack failed without it too, this shows nothing." * (not control.wins and not attack.wins)
+            text += " It has no guarantee, and an attack made for it may get more." * (arm.privacy.epsilon is None)
+            yield Note(f"What the defense in “{arm.name}” changed.", text, tone=tone)
 
 
 def unknown_section(arms: Sequence[Arm]) -> Section | None:

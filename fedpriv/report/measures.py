@@ -19,10 +19,14 @@ class Measure:
 
     @property
     def title(self) -> str:
-        return self.name.capitalize()
+        return self.name[0].upper() + self.name[1:]
 
     def text(self, value: float) -> str:
         return "undefined" if math.isnan(value) else self.defined(value)
+
+    def phrase(self, value: float) -> str:
+        """For a sentence, in which a share explains itself."""
+        return self.text(value) if self.scale == "share" else f"an {self.name} of {self.text(value)}"
 
     def range(self, low: float, high: float) -> str:
         if self.scale == "share":  # rounded outward

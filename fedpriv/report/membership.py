@@ -5,19 +5,15 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from fedpriv.report.arms import Arm
-from fedpriv.report.attack import Scores, arm_names, inconclusive, score_table
+from fedpriv.report import disclosure
+from fedpriv.report.arms import Arm, grouped
+from fedpriv.report.attack import Scores, arm_names, in_some_repeat, inconclusive, score_table
 from fedpriv.report.blocks import Block, Cell, Heading, Note, Section, Table, Tone
 from fedpriv.report.detection import CEILING, Detection, breach_notes, roc_charts
 from fedpriv.report.words import count, points, span
 from fedpriv.results import Run
 
 _LISTED, _EXPOSED_FPR = 5, 0.01
-_NAMES_MEMBERS = Note(
-    "This page says which records or clients were trained on.",
-    "Share it only with those who may know that.",
-    tone="caution",
-)
 
 
 class Membership(Detection):
@@ -32,10 +28,6 @@ class Membership(Detection):
 
     def is_scored(self, scores: Scores) -> bool:
         return "auc" in scores
-
-    @property
-    def strength(self) -> tuple[float, ...]:
-        return super().strength if self.runs else ()
 
     def outcome(self) -> tuple[str, Tone]:
         return super().outcome() if self.runs else ("not scored", "caution")
@@ -68,13 +60,14 @@ def section(arms: Sequence[Arm]) -> Section | None:
     scored = [attack for attack in found if attack.runs]
     best = _strongest(scored)
     blocks: list[Block] = [table, *roc_charts(scored)]
-    if scored:
-        blocks += [Heading("The most exposed records and clients"), _exposure(best)]
+    warnings = list(breach_notes(found))
+    if listed := [attack for attack in best if attack.arm.shows_records]:
+        blocks += [Heading("The most exposed records and clients"), _exposure(listed)]
+        warnings.append(disclosure.warning("This page says which records or clients were trained on."))
     findings = [*_leaks(best), *inconclusive(found, "Membership inference", "chance")]
     if idle := [attack for attack in found if not attack.runs]:
         text = "It had too few turns to observe its targets, which says nothing of privacy. Raise rounds or cohort."
         findings.append(Note("A membership attack saw next to nothing.", text, arm_names(idle), "caution"))
-    warnings = [*breach_notes(found), *[_NAMES_MEMBERS] * bool(scored)]
     return Section("Who was trained on", intro, blocks, findings, warnings)
 
 
@@ -82,7 +75,7 @@ def _effort(attack: Membership) -> Cell:
     if not attack.runs:
         return attack.verdict([])
     details = [
-        f"{attack.name}, by {attack.party}: {count(attack.total('targets'), attack.unit)}",
+        f"{attack.title}, by {attack.party}: {count(attack.total('targets'), attack.unit)}",
         f"train-test gap: {points(attack.mean('train_test_gap'))}",
         attack.limit,
     ]
@@ -101,21 +94,14 @@ def _effort(attack: Membership) -> Cell:
 
 def _strongest(found: Sequence[Membership]) -> list[Membership]:
     """Of each party in each arm."""
-    alike: dict[tuple[Arm, str], list[Membership]] = {}
-    for attack in found:
-        alike.setdefault((attack.arm, attack.party), []).append(attack)
-    return [max(some, key=lambda attack: (attack.wins, attack.mean("auc"))) for some in alike.values()]
+    alike = grouped(found, lambda attack: (attack.arm, attack.party))
+    return [max(some, key=lambda attack: attack.strength) for some in alike.values()]
 
 
 def _leaks(best: Sequence[Membership]) -> Iterator[Note]:
-    alike: dict[str, list[Membership]] = {}
-    for attack in best:
-        if attack.wins:
-            lead = f"{attack.party.capitalize()} learned about which {attack.unit}s were trained on."
-            alike.setdefault(lead, []).append(attack)
-    for lead, some in alike.items():
-        text = "Its best attack clearly beat chance"
-        text += " in at least one repeat" * any(attack.wins < len(attack.runs) for attack in some)
+    for (party, unit), some in grouped([each for each in best if each.wins], lambda a: (a.party, a.unit)).items():
+        lead = f"{party.capitalize()} learned about which {unit}s were trained on."
+        text = f"Its best attack clearly beat chance{in_some_repeat(some)}"
         text += f", with an AUC of {span((attack.mean('auc') for attack in some), '{:.3f}'.format)}."
         text += " Chance is 0.5, and certainty is 1."
         if any(attack.has("auc_ceiling") for attack in some):

@@ -1,17 +1,16 @@
-"""The top of the page: a row for each arm, what privacy cost, and whatever disturbed a run."""
+"""The top of the page: a row for each arm, what to choose, and whatever disturbed a run."""
 
-import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from fedpriv.report.arms import Arm, by_measure, names, other_differences, quality_title, reference
-from fedpriv.report.blocks import Cell, Note, Section, Table
+from fedpriv.report import choice, cost, gist, kinds
+from fedpriv.report.arms import Arm, by_measure, grouped, names, quality_title
+from fedpriv.report.blocks import Block, Cell, Note, Section, Table
 from fedpriv.report.guarantees import epsilon_cell
-from fedpriv.report.kinds import headline_cell
 from fedpriv.report.measures import ACCURACY, R2
-from fedpriv.report.settings import assignments, differing
+from fedpriv.report.settings import TUNED, assignments, differing, value_text
 from fedpriv.report.theft import Theft
-from fedpriv.report.words import count, figure, span
+from fedpriv.report.words import count, span
 
 EVENTS = {
     "non_finite": "contributions were not finite, and counted as zero",
@@ -22,72 +21,81 @@ EVENTS = {
     "garbled_sums": "secure sums came out as noise, since their masks were bound to different models",
     "refused": "turns were refused because the weights looked crafted",
 }
-_IN_COLUMNS = ("privacy", "privacy.unit", "privacy.epsilon", "defense")
+_IN_COLUMNS = ("privacy", "privacy.unit", "privacy.epsilon", "defense", "secure_aggregation")
 _MOST_SETTINGS = 4  # under an arm's name
 
 
 def section(arms: Sequence[Arm]) -> Section:
     attacked = any(arm.attacks for arm in arms)
-    keys = [key for key in differing([arm.settings for arm in arms]) if key not in _IN_COLUMNS]
-    header = [
-        "Arm",
-        "Protection",
-        " or ".join(measure.title for measure in by_measure(arms)),
-        "ε against the server",
-        "ε against other clients",
-        "ε against the public",
-    ]
+    header = ["Arm", "Protection", " or ".join(measure.title for measure in by_measure(arms))]
+    header += ["ε against the server", "ε against other clients", "ε against the public"]
+    header += ["What the attack got"] * attacked
     rows = [
         [
-            _name_cell(arm, keys),
+            Cell(arm.name, _distinction(arm, arms)),
             _protection_cell(arm),
-            _quality_cell(arm, arms),
+            cost.quality_cell(arm, arms),
             *map(epsilon_cell, vars(arm.privacy.against).values()),
-            *([headline_cell(arm)] if attacked else []),
+            *([kinds.headline_cell(arm)] if attacked else []),
         ]
         for arm in arms
     ]
-    intro = (
-        "Clients train one model together by sending updates to a server, and the public sees the model. "
-        "Differential privacy (DP) adds noise so that a limit, epsilon (ε), can be proven on what each party learns. "
-        "A smaller ε is stronger. An arm is one way of setting this up."
+    rows += [[*row, *[Cell("")] * (len(header) - len(row))] for row in _no_skill_rows(arms)]
+    findings = [*kinds.findings(arms), *cost.findings(arms), *_disturbances(arms)]
+    blocks: list[Block] = [gist.note(arms), Table(header, rows, _caption(arms)), *choice.blocks(arms)]
+    return Section("The answer", _intro(arms), blocks, findings)
+
+
+def _intro(arms: Sequence[Arm]) -> str:
+    sizes = [summary.federation for arm in arms for summary in arm.summaries]
+    clients, records = (span((getattr(each, key) for each in sizes), "{:,}".format) for key in ("clients", "records"))
+    holders = "One client holds" if clients == "1" else f"{clients} clients hold"
+    return (
+        f"{holders} {records} records ({'; '.join(dict.fromkeys(map(_task, arms)))}). Clients train one model together "
+        "by sending updates to a server, and the public sees the model. Differential privacy (DP) adds noise, so that "
+        "it can be proven that one user or record changes what a party sees only so much. That limit is epsilon (ε): "
+        "smaller is stronger. An arm is one way of setting this up."
     )
-    table = Table(header + ["What the attack got"] * attacked, rows, _caption(arms))
-    return Section("The answer", intro, [table], [*_disturbances(arms), *_cost(arms)])
 
 
-def _name_cell(arm: Arm, keys: Sequence[str]) -> Cell:
+def _task(arm: Arm) -> str:
+    """The data's name, and what is predicted from it."""
+    source = value_text(arm.data.get("data.path") or arm.data.get("data") or "own data").removeprefix("…/")
+    label = arm.data.get("data.label")
+    target = f", to predict column {value_text(label)}" if label is not None else ""
+    return source + target + f", tested on {len(arm.classes):,} classes" * (len(arm.classes) > 1)
+
+
+def _distinction(arm: Arm, arms: Sequence[Arm]) -> list[str]:
+    """A rate or a clip goes with the protection that it was tuned for, so it shows only beside the same protection."""
+    twins = [other for other in arms if _protection_cell(other) == _protection_cell(arm)]
+    among_twins = differing([other.settings for other in twins])
+    keys = [key for key in differing([other.settings for other in arms]) if key not in _IN_COLUMNS]
+    keys = [key for key in keys if (key in among_twins or not key.endswith(TUNED))]
     shown = assignments(arm.settings, [key for key in keys if arm.settings.get(key) is not None])
+    shown = [each for each in shown if each not in arm.name.split()]  # a comparison names arms by their settings
     if len(shown) > _MOST_SETTINGS:
         shown = [*shown[: _MOST_SETTINGS - 1], f"and {len(shown) - _MOST_SETTINGS + 1} more, under Configuration"]
     remark = arm.runs[0].config.get("about", {}).get("remark")
-    return Cell(arm.name, [*shown, remark] if remark else shown)
+    return [*shown, remark] if remark else shown
 
 
 def _protection_cell(arm: Arm) -> Cell:
     details = ["secure aggregation"] * arm.summaries[0].federation.secure_aggregation
     details += ["ε is on its author's word"] * bool(arm.privacy.vouched_by)
-    return Cell(arm.protection, details + ([f"defense: {arm.defense}"] if arm.defense else []))
+    return Cell(arm.protection, details + [f"defense: {arm.defense}"] * bool(arm.defense and arm.is_private))
 
 
-def _quality_cell(arm: Arm, arms: Sequence[Arm]) -> Cell:
-    details = [] if arm.rmse is None else [f"RMSE {figure(arm.rmse)}"]
-    if len(arm.runs) > 1:
-        details.append(f"{len(arm.runs)} repeats: {span(arm.qualities, arm.measure.text)}")
-    if other := _comparable(arm, arms):
-        details.append(_gap(arm, other))
-    return Cell(arm.measure.text(arm.quality), details)
-
-
-def _comparable(arm: Arm, arms: Sequence[Arm]) -> Arm | None:
-    other = reference(arm, arms)
-    return other if other and math.isfinite(other.quality - arm.quality) else None
-
-
-def _gap(arm: Arm, other: Arm) -> str:
-    loss = round(other.quality - arm.quality, 3)
-    gap = f"{arm.measure.gap(abs(loss))} {'below' if loss > 0 else 'above'}" if loss else "level with"
-    return f"{gap} “{other.name}”"
+def _no_skill_rows(arms: Sequence[Arm]) -> Iterator[list[Cell]]:
+    for (measure, level), some in grouped(arms, lambda arm: (arm.measure, arm.no_skill)).items():
+        if level is not None:
+            whose = [f"on the data of “{some[0].name}”"] * (len(some) < len(arms))
+            even = [f"balanced: {measure.text(1 / len(some[0].classes))}"] if some[0].balanced is not None else []
+            yield [
+                Cell("(no skill)", [f"always {cost.no_skill_guess(some[0])}", *whose]),
+                Cell(""),
+                Cell(measure.text(level), even),
+            ]
 
 
 def _caption(arms: Sequence[Arm]) -> str:
@@ -98,6 +106,8 @@ def _caption(arms: Sequence[Arm]) -> str:
         "1 is perfect, and 0 is no better than their mean. RMSE is the root of its mean squared error. ",
     }
     caption = "".join(meanings[measure] for measure in by_measure(arms))
+    if any(arm.balanced is not None for arm in arms):
+        caption += "The classes are uneven, so see also the balanced accuracy, in which each class counts alike. "
     if Theft.among(arms):
         caption += "A blind guess is what the attacker gets without seeing any update. "
     if any(arm.attacks for arm in arms):
@@ -107,32 +117,10 @@ def _caption(arms: Sequence[Arm]) -> str:
     return caption + "Each figure comes from a single run, so a small difference may be chance."
 
 
-def _cost(arms: Sequence[Arm]) -> Iterator[Note]:
-    protected = [arm for arm in arms if not arm.is_unprotected]
-    pairs = [(arm, other) for arm in protected if (other := _comparable(arm, arms))]
-    pairs.sort(key=lambda pair: pair[1].quality - pair[0].quality)
-    if pairs:
-        ends = [
-            f"“{arm.name}” reached {'an R² of ' * (arm.measure is R2)}{arm.measure.text(arm.quality)}, "
-            f"{_gap(arm, other)} ({other.measure.text(other.quality)})"
-            for arm, other in dict.fromkeys([pairs[0], pairs[-1]])
-        ]
-        text = f"{ends[0]}." if len(ends) == 1 else f"The smallest cost: {ends[0]}. The largest: {ends[1]}."
-        if keys := dict.fromkeys(key for pair in pairs for key in other_differences(*pair)):
-            text += f" Some of the arms compared also differ in {', '.join(keys)}."
-        yield Note("What protection cost.", text)
-    if alone := [arm for arm in protected if reference(arm, arms) is None]:
-        text = "This page has no run without privacy on the same data to compare with."
-        yield Note(f"The cost in {quality_title(alone)} is not known.", text, names(alone))
-
-
 def _disturbances(arms: Sequence[Arm]) -> Iterator[Note]:
-    found: dict[tuple[str, str], list[Arm]] = {}
-    for arm in arms:
-        for statement in _disturbances_of(arm):
-            found.setdefault(statement, []).append(arm)
-    for (lead, text), some in found.items():
-        yield Note(lead, text, names(some), "caution")
+    found = [(statement, arm) for arm in arms for statement in _disturbances_of(arm)]
+    for (lead, text), some in grouped(found, lambda pair: pair[0]).items():
+        yield Note(lead, text, names(arm for _, arm in some), "caution", "What it cost")
 
 
 def _disturbances_of(arm: Arm) -> Iterator[tuple[str, str]]:

@@ -1,16 +1,14 @@
 """Putting the sections on one page that needs no script and fetches nothing."""
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache
 from typing import get_args
-
-from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from fedpriv.report import (
     attribute,
     audit,
     curves,
     details,
+    disclosure,
     expectations,
     fairness,
     gallery,
@@ -25,8 +23,10 @@ from fedpriv.report import (
     tradeoffs,
     trust,
 )
-from fedpriv.report.arms import Arm, arms_of
-from fedpriv.report.blocks import Note, Section, Tone
+from fedpriv.report.arms import Arm, arms_of, grouped
+from fedpriv.report.blocks import Note, Section, Topic, urgency
+from fedpriv.report.exports import export
+from fedpriv.report.markup import render
 from fedpriv.results import Result
 from fedpriv.results.files import write_text
 
@@ -34,6 +34,7 @@ from fedpriv.results.files import write_text
 SECTIONS: tuple[Callable[[Sequence[Arm]], Section | None], ...] = (
     overview.section,
     expectations.section,
+    tradeoffs.section,
     guarantees.section,
     trust.section,
     audit.section,
@@ -46,35 +47,34 @@ SECTIONS: tuple[Callable[[Sequence[Arm]], Section | None], ...] = (
     prototypes.section,
     kinds.unknown_section,
     fairness.section,
-    tradeoffs.section,
     curves.section,
     details.time_section,
     details.settings_section,
 )
 
 
-def write_report(result: Result) -> None:
-    """Write `result.report`, for one run or for a scenario's arms and repeats."""
-    arms = arms_of(result)
+def write_report(result: Result, show_records: bool | None = None) -> None:
+    """Write `result.report` for one run or for a scenario's arms and repeats, and its figures and tables beside it.
+
+    Unless `show_records` says otherwise, the page shows training records only if every run's configuration lets it.
+    """
+    if show_records is None:
+        show_records = all(run.config.get("show_records", True) for run in result.runs)
+    arms = arms_of(result, show_records)
     sections = [section for build in SECTIONS if (section := build(arms))]
-    page = _template().render(
+    findings = grouped(_by_urgency(note for each in sections for note in each.findings), lambda note: note.topic)
+    banners = [*(note for section in sections for note in section.banners), *[disclosure.LEFT_OUT] * (not show_records)]
+    page = render(
+        "page.html",
         about=result.about,
         arm_count=len(arms),
-        sections=sections,
-        findings=_by_urgency(note for section in sections for note in section.findings),
-        banners=_by_urgency(note for section in sections for note in section.banners),
+        sections=[section for section in sections if section.blocks],
+        findings={topic: findings[topic] for topic in get_args(Topic) if topic in findings},
+        banners=_by_urgency(disclosure.merged(banners)),
     )
-    write_text(result.report, page)
+    export(sections, result.folder)
+    write_text(result.report, page)  # last, since it marks the folder as finished
 
 
 def _by_urgency(notes: Iterable[Note]) -> list[Note]:
-    return sorted(notes, key=lambda note: get_args(Tone).index(note.tone))
-
-
-@cache
-def _template() -> Template:
-    loader = PackageLoader("fedpriv.report")
-    environment = Environment(
-        loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
-    return environment.get_template("page.html")
+    return sorted(notes, key=lambda note: urgency(note.tone))

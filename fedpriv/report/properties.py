@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from fedpriv.report.arms import Arm
-from fedpriv.report.attack import arm_names, inconclusive, score_table
+from fedpriv.report.attack import arm_names, in_some_repeat, inconclusive, score_table
 from fedpriv.report.blocks import Block, Cell, Note, Section
 from fedpriv.report.detection import CEILING, Detection, breach_notes, roc_charts
 from fedpriv.report.words import count, percent, span
@@ -13,15 +13,12 @@ class Property(Detection):
     TRUTH = "has_property"
     OTHERS = "clients without it"
     KEYS = (*Detection.KEYS, "trait_share", "records_kept")
+    QUESTION, ROLE = "a property of clients", "server"
     SUCCESS = "property inferred", "alarm"
 
     @property
     def is_about_users(self) -> bool:
         return True
-
-    @property
-    def question(self) -> str:
-        return "a property of clients"
 
 
 def section(arms: Sequence[Arm]) -> Section | None:
@@ -39,7 +36,7 @@ def section(arms: Sequence[Arm]) -> Section | None:
 def _effort(attack: Property) -> Cell:
     return attack.verdict(
         [
-            f"{attack.name}, by {attack.party}: {count(attack.total('targets'), 'client')}",
+            f"{attack.title}, by {attack.party}: {count(attack.total('targets'), 'client')}",
             f"in a true case, {percent(attack.mean('trait_share'))} of the records have the trait",
             f"the federation trained on {percent(attack.mean('records_kept'))} of its records",
             attack.limit,
@@ -49,7 +46,7 @@ def _effort(attack: Property) -> Cell:
 
 def _findings(found: Sequence[Property]) -> Iterator[Note]:
     if some := [attack for attack in found if attack.wins]:
-        text = "It clearly beat chance" + " in at least one repeat" * any(each.wins < len(each.runs) for each in some)
+        text = f"It clearly beat chance{in_some_repeat(some)}"
         text += f", with an AUC of {span((attack.mean('auc') for attack in some), '{:.3f}'.format)}. Chance is 0.5."
         yield Note("The server learned about which clients have the property.", text, arm_names(some), "alarm")
     if some := [attack for attack in found if attack.arm.privacy.unit == "instance"]:

@@ -3,19 +3,16 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import ClassVar
 
+from fedpriv.report import disclosure
 from fedpriv.report.arms import Arm
 from fedpriv.report.attack import Attack, Metric, Scores, arm_names, inconclusive, score_table
-from fedpriv.report.blocks import Block, Cell, Heading, Note, Pair, Pictures, Section, Tone
+from fedpriv.report.blocks import Cell, Note, Pictures, Section, Strip, Tone
+from fedpriv.report.charts import Axis
 from fedpriv.report.gallery import png
 from fedpriv.report.words import count, percent
 from fedpriv.results import Run
 
-_MOST_CLASSES = 24
-_HOLDS_MEANS = Note(
-    "This page contains averages of real training records, without noise.",
-    "That of a small class may give its records away.",
-    tone="caution",
-)
+_MOST_CLASSES, _IN_A_ROW = 30, 10
 
 
 class Prototypes(Attack):
@@ -38,6 +35,8 @@ class Prototypes(Attack):
             "chance",
         ),
     }
+    GAINS: ClassVar[Mapping[str, Axis]] = {"likeness": Axis("likeness to the class above luck")}
+    QUESTION = "what a class looks like"
     SUCCESS = "class prototype", "caution"
     IDLE = "no cohort drew the attacker"
 
@@ -50,7 +49,7 @@ class Prototypes(Attack):
 
     @property
     def strength(self) -> tuple[float, ...]:
-        return self.total("leaks_records"), self.wins, len(self.runs)
+        return self.total("leaks_records"), *super().strength
 
     def outcome(self) -> tuple[str, Tone]:
         if leaks := self.total("leaks_records"):
@@ -62,7 +61,7 @@ class Prototypes(Attack):
 
     def figures(self) -> list[str]:
         return [
-            f"what a class looks like, by {self.party}",
+            f"{self.question}, by {self.party}",
             f"likeness {self.estimate('likeness')}",
             self.baseline("likeness"),
         ]
@@ -77,29 +76,34 @@ def section(arms: Sequence[Arm]) -> Section | None:
         "Any good model must know as much, so DP does not aim to hide them."
     )
     remark = "“95%” marks a confidence interval over the samples from one model. The verdict rests on the likeness."
-    pictures = [block for attack in found if attack.runs for block in _pictures(attack)]
+    pictures = [_pictures(attack) for attack in found if attack.runs and attack.arm.shows_records]
     blocks = [score_table({attack: _effort(attack) for attack in found}, [remark]), *pictures]
-    return Section("What a class looks like", intro, blocks, list(_findings(found)), [_HOLDS_MEANS] * bool(pictures))
+    banner = disclosure.warning("This page contains averages of real training records, without noise.")
+    return Section("What a class looks like", intro, blocks, list(_findings(found)), [banner] * bool(pictures))
 
 
 def _effort(attack: Prototypes) -> Cell:
-    details = [f"{attack.name}, by {attack.party}: {count(attack.total('samples'), 'sample')}"]
+    details = [f"{attack.title}, by {attack.party}: {count(attack.total('samples'), 'sample')}"]
     if idle := len(attack.arm.runs) - len(attack.runs):
         details.append(attack.in_repeats(attack.IDLE, idle))
     return attack.verdict(details)
 
 
-def _pictures(attack: Prototypes) -> Iterator[Block]:
-    run = attack.runs[0]
-    arrays = run.attack(attack.name)
-    first = (arrays[name][:_MOST_CLASSES] for name in ("class_mean", "prototype", "label"))
-    pairs = [Pair(png(mean), png(drawn), f"class {label}") for mean, drawn, label in zip(*first, strict=True)]
-    caption = "Above, the mean of the class's training records. Below, the attacker's prototype."
-    caption += f" The first {len(pairs)} of {len(arrays['label']):,} classes." * (len(pairs) < len(arrays["label"]))
-    caption += f" From repeat {run.repeat}." * (len(attack.arm.runs) > 1)
+def _pictures(attack: Prototypes) -> Pictures:
+    means, drawn, labels = (attack.arrays[name] for name in ("class_mean", "prototype", "label"))
+    strips = []
+    for at in range(0, min(len(labels), _MOST_CLASSES), _IN_A_ROW):
+        some = slice(at, at + _IN_A_ROW)
+        classes = [str(label) for label in labels[some]]
+        strips += [
+            Strip(Cell("class mean", ["of training records"]), [*map(png, means[some])]),
+            Strip(Cell("prototype", ["the attacker's"]), [*map(png, drawn[some])], labels=classes, ends_group=True),
+        ]
+    caption = "Under each pair is its class. The mean of a small class may give its records away."
+    caption += f" The first {_MOST_CLASSES} of {len(labels):,} classes." * (len(labels) > _MOST_CLASSES)
+    caption += f" From repeat {attack.runs[0].repeat}." * (len(attack.arm.runs) > 1)
     caption += " These came no closer than luck does." * (not attack.scores[0]["beats_baseline"])
-    yield Heading(attack.arm.name, f"{attack.arm.protection}; attack: {attack.name}")
-    yield Pictures(pairs, caption, ("class mean", "prototype"))
+    return Pictures(f"Prototypes from “{attack.arm.name}”, by {attack.title}", caption, strips)
 
 
 def _findings(found: Sequence[Prototypes]) -> Iterator[Note]:

@@ -6,10 +6,12 @@ from typing import Any
 
 Settings = Mapping[str, Any]  # by dotted key
 
+TUNED = (".lr", ".server_lr", ".clip")  # the ends of the keys whose best values depend on the protection
+
 
 def public_settings(config: Mapping[str, Any]) -> Settings:
     """Without any seed, from which the noise could be recomputed and subtracted."""
-    return _flatten({key: value for key, value in config.items() if key not in ("about", "expect")})
+    return _flatten({key: value for key, value in config.items() if key not in ("about", "expect", "show_records")})
 
 
 def _flatten(nested: Mapping[str, Any]) -> dict[str, Any]:
@@ -23,6 +25,10 @@ def _flatten(nested: Mapping[str, Any]) -> dict[str, Any]:
         else:
             flat[key] = value
     return flat
+
+
+def group_of(key: str) -> str:
+    return key.partition(".")[0]
 
 
 def differing(arms: Sequence[Settings]) -> list[str]:

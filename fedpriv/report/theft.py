@@ -1,10 +1,12 @@
 """What reconstruction attacks got, beside what a blind guess gets."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import ClassVar
 
 from fedpriv.report.arms import Arm
-from fedpriv.report.attack import Attack, Metric, Scores, arm_names, inconclusive, score_table
+from fedpriv.report.attack import Attack, Metric, Scores, arm_names, in_some_repeat, inconclusive, score_table
 from fedpriv.report.blocks import Cell, Note, Section
+from fedpriv.report.charts import Axis
 from fedpriv.report.words import count, decibels, percent, span
 
 HIGH_RECALL = 0.5
@@ -23,14 +25,15 @@ _METRICS = {
 class Theft(Attack):
     KEYS = ("updates", "records", "non_finite", "beats_baseline")
     METRICS = _METRICS
+    GAINS: ClassVar[Mapping[str, Axis]] = {
+        "psnr": Axis("likeness above a blind guess (dB)"),
+        "column_accuracy": Axis("values right above a blind guess", "share"),
+    }
+    QUESTION, ROLE = "training records", "server"
     IDLE = "the attacked updates held no record"
 
     def is_scored(self, scores: Scores) -> bool:
         return bool(scores["records"])
-
-    @property
-    def main(self) -> str:
-        return "psnr" if self.has("psnr") else "column_accuracy"
 
     def gist(self) -> str:
         main = f"{_METRICS[self.main].title.lower()} {self.text(self.main)}"
@@ -58,7 +61,7 @@ def section(arms: Sequence[Arm]) -> Section | None:
 
 
 def _effort(theft: Theft) -> Cell:
-    details = [f"{theft.name}: {count(theft.total('records'), 'record')} in {count(theft.total('updates'), 'update')}"]
+    details = [f"{theft.title}: {count(theft.total('records'), 'record')} in {count(theft.total('updates'), 'update')}"]
     if theft.arm.settings.get("server.known_labels"):
         details.append("the attacker was given the labels")
     if broken := theft.total("non_finite"):
@@ -69,8 +72,7 @@ def _effort(theft: Theft) -> Cell:
 def _findings(found: Sequence[Theft]) -> Iterator[Note]:
     leaks = [theft for theft in found if theft.wins]
     if leaks:
-        text = "Its attack clearly beat a blind guess"
-        text += " in at least one repeat" * any(theft.wins < len(theft.runs) for theft in leaks)
+        text = f"Its attack clearly beat a blind guess{in_some_repeat(leaks)}"
         exact = any(theft.mean("exact_recall") for theft in leaks)
         text += f", and rebuilt {_recall(leaks)}." if exact else ", though it rebuilt no record exactly."
         yield Note("The server learned about training records.", text, arm_names(leaks), "alarm")

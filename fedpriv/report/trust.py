@@ -87,7 +87,7 @@ def _findings(arms: Sequence[Arm]) -> Iterator[Note]:
     dead = [arm for arm in arms if arm.settings.get("threat.server") == "dead_models"]
     if some := [arm for arm in dead if arm.privacy.placement == "distributed" and _nominal(arm) is None]:
         text = "They take the others' updates out of the sum, but not their noise, and ε never counted on the updates."
-        yield Note("Dead models leave distributed DP's guarantee whole.", text, names(some))
+        yield Note("Dead models leave distributed DP's guarantee whole.", text, names(some), topic="What is proven")
     planned = [arm for arm in arms if arm.settings.get("server") not in (None, "honest")]
     if some := [arm for arm in planned if arm.settings.get("threat.dropouts") and not arm.attacks]:
         text = "Its victims dropped out, or their sums were given up. That says nothing about privacy."

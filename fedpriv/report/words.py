@@ -1,6 +1,12 @@
-"""Figures as text."""
+"""Figures and names as text."""
 
+import unicodedata
 from collections.abc import Callable, Iterable
+
+
+def printable(text: str) -> str:
+    """On one line, and without the characters that XML forbids."""
+    return "".join(" " if unicodedata.category(each) in ("Cc", "Cs", "Cn") else each for each in text)
 
 
 def count(number: float, noun: str) -> str:

@@ -1,25 +1,15 @@
 import numpy as np
 import pytest
+from pages import having, table, undrawn  # noqa: F401
 
 from fedpriv import UserError
-from fedpriv.cli.display import show_result
+from fedpriv.cli.display import show
 from fedpriv.results import Result
-from fedpriv.results.breakdown import Breakdown
-from fedpriv.results.folder import Folder
 from fedpriv.scoring.breakdown import by_name
 
+pytestmark = pytest.mark.usefixtures("undrawn")
+
 UNEVEN = "Protection cost one group more than the rest."
-
-
-def table(parts):
-    """From each name's hits and records."""
-    marks = np.concatenate([np.arange(records) < hits for hits, records in parts.values()]).astype(float)
-    return by_name(marks, np.repeat(list(parts), [records for _, records in parts.values()]), regression=False)
-
-
-def having(run, basis=None, **tables):
-    Folder(run.folder).write_breakdown(Breakdown(tables, basis))
-    return run
 
 
 def test_a_group_that_clearly_pays_more_is_named_and_a_tiny_one_is_not(run, report, capsys):
@@ -33,7 +23,7 @@ def test_a_group_that_clearly_pays_more_is_named_and_a_tiny_one_is_not(run, repo
     assert "noisy 40.0% 30 to 51% 0% 0 to 81% 88.5% 86 to 91%" in page.rows("noisy")
     assert '<span class="caution">40.0%' in page.source
     assert '<span class="plain">0%' in page.source
-    show_result(Result(plain.folder, (plain, noisy)))
+    show(Result(plain.folder, (plain, noisy)))
     assert UNEVEN in capsys.readouterr().out
 
 

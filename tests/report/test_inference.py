@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
+from pages import undrawn  # noqa: F401
 
 import fedpriv
-from fedpriv.cli.display import show_result
+from fedpriv.cli.display import show
 from fedpriv.report import detection
 from fedpriv.report.arms import Arm
 from fedpriv.report.membership import Membership
@@ -23,7 +24,7 @@ def drawn(monkeypatch):
 
     def chart(title, caption, x, y, series, guides):
         calls.append((series, {guide.label: guide for guide in guides}))
-        return detection.Chart(title, "data:,", [], caption)
+        return detection.Chart(title, caption, [], "<svg/>", (1, 1))
 
     monkeypatch.setattr(detection, "chart", chart)
     return calls
@@ -173,7 +174,7 @@ def test_prototypes_stand_beside_class_means_and_no_record_is_shown(run, report)
     assert "no cohort drew the attacker in 1 of 2 repeats" in page.rows("a")[1]
     assert "not records, and DP does not aim to hide" in page.note("The attacker learned what a class looks like")
     assert (len(page.images("class mean")), len(page.images("prototype")), len(page.images())) == (2, 2, 4)
-    assert "class 3 class 7" in page.text
+    assert "3 7 Under each pair" in page.text
     assert report(run("b", attacks={"gan": prototypes(leaks=1.0)})).note("Prototypes lean towards training records")
 
 
@@ -203,7 +204,7 @@ def test_the_command_line_has_a_line_for_each_attack(run, capsys):
     attacks = {"lira": coins(0, epsilon=1.0), "property": coins(60, truth="has_property"), "column": column(180, 100)}
     attacks |= {"drawn": prototypes(), "gan": ({"samples": 0}, {}), "mine": ({"hits": 2}, {})}
     only = run("a", "local", attack={"beats": True, "exact": 0.25}, attacks=attacks)
-    show_result(Result(only.folder, (only,)))
+    show(Result(only.folder, (only,)))
     lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
     for start in (
         "a readout leak 25.0% exact, likeness 30.0 dB (blind guess: 12.0 dB)",
@@ -217,6 +218,7 @@ def test_the_command_line_has_a_line_for_each_attack(run, capsys):
         assert any(line.startswith(start) for line in lines), start
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_real_attacks_are_recognized_and_put_down_to_their_party(tmp_path, read):
     generator = np.random.default_rng(0)
     np.savez(tmp_path / "mine.npz", x=generator.normal(size=(600, 6)).astype("float32"), y=np.arange(600) % 2)

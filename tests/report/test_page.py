@@ -1,14 +1,13 @@
 """The page as a file: what it holds, what it leaves out, and its figures."""
 
 import re
-import warnings
-from io import BytesIO
+from pathlib import Path
 from xml.etree import ElementTree
 
 import matplotlib
 import numpy as np
 import pytest
-from PIL import Image
+from pages import undrawn  # noqa: F401
 
 import fedpriv
 from fedpriv.report import write_report
@@ -51,19 +50,7 @@ def test_the_page_is_the_same_whatever_the_callers_plot_settings(full, report):
         assert dict.items(matplotlib.rcParams) == dict.items(before)
 
 
-def test_users_text_stays_text(run, report):
-    text = '<b class="x">R&D</b> $\\frac$ {{ 7 * 7 }} 病院'
-    config = {"about": {"title": f"T{text}", "question": f"Q{text}", "note": f"N{text}"}, "model": {"name": text}}
-    with warnings.catch_warnings(action="error", category=UserWarning):  # such as a glyph that a font lacks
-        page = report(
-            run(text, attack={"beats": True}, config=config, curve=CURVE, events={text: 1}),
-            run("b", "local", attack={"beats": False}, curve=CURVE, accuracy=0.5),
-        )
-    assert "b" not in {tag for tag, _ in page.tags}
-    for start in ("T", "Q", "N", "model=", "● "):
-        assert start + text in page.text
-
-
+@pytest.mark.usefixtures("undrawn")
 def test_a_real_scenario_shows_no_seed_and_no_absolute_path(tmp_path, read):
     generator = np.random.default_rng(0)
     np.savez(tmp_path / "mine.npz", x=generator.normal(size=(100, 6)).astype("float32"), y=np.arange(100) % 2)
@@ -89,33 +76,28 @@ def test_a_real_scenario_shows_no_seed_and_no_absolute_path(tmp_path, read):
     assert result.report.read_bytes() == written
 
 
-@pytest.mark.parametrize(("shape", "mode"), [((8, 8), "L"), ((8, 6, 3), "RGB"), ((8, 8, 2), "L")])
-def test_the_first_dozen_pictures_are_shown_and_not_the_best(run, report, shape, mode):
-    page = report(run("a", attack={"beats": True, "shape": shape}))
-    for alt, first in (("original", 0), ("reconstruction", 100)):
-        images = [Image.open(BytesIO(content)) for content in page.images(alt)]
-        assert [np.unique(image).item() for image in images] == list(range(first, first + 12))
-        assert {(image.mode, image.height, image.width) for image in images} == {(mode, *shape[:2])}
-    assert "The first 12 of 20 records" in page.text
-    assert page.note("This page contains real training records")
+def test_an_epsilon_that_hardly_varies_is_no_axis(run, report):
+    page = report(run("a", "local", epsilon=3.9999, curve=(None, 0.9)), run("b", "central", epsilon=3.98), run("c"))
+    assert charts(page) == ["Accuracy against epsilon"]
+    (chart,) = page.images("Accuracy")
+    for label in ("a: ε = 4<", "b: ε = 3.98, none against the server<", "c: no guarantee<"):
+        assert label in chart.decode()
 
 
-def test_a_table_shows_rows_and_each_columns_accuracy_over_all_records(run, report):
-    page = report(run("a", attack={"beats": True, "shape": (6,), "records": 5}))
-    assert page.rows("Right,") == ["Right, in all records 0% 20.0% 40.0% 60.0% 80.0% 100%"]
-    assert page.rows("Record")[0] == "Record 1 0 0 0 0 0 0"
-    assert len(page.rows("Record")) == len(page.rows("its guess")) == 3
-    assert page.note("This page contains real training records")
+@pytest.mark.usefixtures("undrawn")
+def test_a_line_joins_only_arms_that_differ_in_epsilon_and_tuning(run, report):
+    arms = [("mlp", 1.0, 0.1), ("mlp", 4.0, 0.2), ("cnn", 2.0, 0.3)]
+    configs = [(epsilon, {"model": {"name": model}, "algorithm": {"lr": lr}}) for model, epsilon, lr in arms]
+    page = report(*(run(f"a{epsilon}", "local", epsilon=epsilon, config=config) for epsilon, config in configs))
+    assert "● local DP, user level, model=mlp ■ local DP, user level, model=cnn Higher" in page.text
 
 
-def test_charts_that_would_show_nothing_are_left_out(run, report):
-    page = report(
-        run("a", "local", epsilon=3.9999, attack={"beats": True}, curve=(None, 0.9)),
-        run("b", "central", epsilon=3.98, attack={"beats": True}),
-    )
-    assert charts(page) == []
+def test_matplotlib_is_imported_only_to_draw():
+    sources = Path(fedpriv.__file__).parent.rglob("*.py")
+    assert not [path for path in sources if re.search(r"^(from|import) matplotlib", path.read_text("utf-8"), re.M)]
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_many_arms_are_split_over_panels_and_none_is_lost(run, report):
     page = report(*(run(f"arm{size}", config={"algorithm": {"batch_size": size}}, curve=CURVE) for size in range(30)))
     assert charts(page) == ["Accuracy by round"] * 4

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from fedpriv.cli.display import show_result
+from fedpriv.cli.display import show
 from fedpriv.report.words import volume
 from fedpriv.results import Result, load
 
@@ -22,7 +22,7 @@ def test_r2_and_rmse_stand_in_for_accuracy(run, report, capsys):
     result = Result(runs[0].folder, runs)
     assert result.table.accuracy.isna().all()
     assert result.table.r2.tolist() == [0.5, 0.4, -0.25]
-    show_result(result)
+    show(result)
     assert "0.500 (RMSE 12.3)" in capsys.readouterr().out
 
 

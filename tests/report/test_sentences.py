@@ -1,15 +1,18 @@
 """The page says what the figures support, and no more."""
 
 import pytest
+from pages import undrawn  # noqa: F401
 
 from fedpriv.report.words import percent
+
+pytestmark = pytest.mark.usefixtures("undrawn")
 
 CENTRAL = "Central DP does nothing against the server."
 
 
 def test_each_arm_shows_its_placement_unit_and_epsilon_per_adversary(run, report):
     page = report(run("a"), run("b", "central", "instance", 2.0001), run("c", "local", "user", 1.99991))
-    assert page.rows("a")[0] == "a no privacy 90.0% no guarantee no guarantee no guarantee"
+    assert page.rows("a")[0] == "a no DP 90.0% no guarantee no guarantee no guarantee"
     assert page.rows("b")[0] == "b central DP, instance level 90.0% level with “a” no guarantee 2.01 2.01"
     assert page.rows("c")[0].endswith("local DP, user level 90.0% level with “a” 2 2 2")
     assert page.note("No guarantee against anyone").endswith("to: “a”")
@@ -53,9 +56,16 @@ def test_repeats_show_the_worst_epsilon(run, report, epsilons, shown):
     assert page.rows("a")[0].endswith(f"{shown} {shown} {shown}")
 
 
-@pytest.mark.parametrize("placement", ["none", "local"])
-def test_the_scope_of_epsilon_is_always_stated(run, report, placement):
-    assert "leaves out any tuning" in report(run("a", placement)).note("Epsilon covers one run")
+@pytest.mark.parametrize(
+    ("epsilons", "example", "times", "right"),
+    [((1.0, 2.0, 50.0), 2, "7.39", "88.1"), ((50.0,), 1, "2.72", "73.2"), ((9.0,), 9, "8110", "99.988")],
+)
+def test_epsilon_is_explained_with_figures_that_are_rounded_up(run, report, epsilons, example, times, right):
+    page = report(*(run(f"a{epsilon}", "local", epsilon=epsilon) for epsilon in epsilons))
+    meaning = page.note(f"What ε = {example} means")
+    assert f"at most {times} times as likely" in meaning
+    assert f"more than {right}% of the time" in meaning
+    assert "leaves out any tuning" in page.note("Epsilon covers one run")
 
 
 def test_cost_and_spread(run, report):
@@ -124,7 +134,7 @@ def test_an_attack_with_no_records_says_nothing(run, report):
     page = report(run("a", "local", attack={"beats": False, "records": 0}), run("b"))
     assert page.note("The attack had nothing to find").endswith("to: “a”")
     assert page.rows("b")[0].endswith("not attacked")
-    assert not page.images()
+    assert not page.images("originals")
     assert "contains real training records" not in page.text
 
 

@@ -1,0 +1,75 @@
+"""The whole page in a few sentences: what is proven, what was measured, and what it cost."""
+
+from collections.abc import Sequence
+
+from fedpriv.privacy.guarantee import epsilon_text
+from fedpriv.report import cost
+from fedpriv.report.arms import Arm, by_measure, grouped, names
+from fedpriv.report.audit import audits_of
+from fedpriv.report.blocks import Note
+from fedpriv.report.choice import is_doubted
+from fedpriv.report.guarantees import is_weak
+from fedpriv.report.kinds import Unknown, attacks_on
+from fedpriv.report.words import span
+
+
+def note(arms: Sequence[Arm]) -> Note:
+    return Note("In short.", " ".join([_proven(arms), _measured(arms), _cost(arms)]))
+
+
+def _among(some: Sequence[Arm], arms: Sequence[Arm]) -> str:
+    if len(arms) == 1:
+        return ""
+    return " in every arm" if len(names(some)) == len(arms) else f" in {len(names(some))} of {len(arms)} arms"
+
+
+def _proven(arms: Sequence[Arm]) -> str:
+    claimed = [arm for arm in arms if arm.privacy.epsilon is not None]
+    doubt = ""
+    if doubted := [arm for arm in claimed if is_doubted(arm)]:
+        doubt = f" The ε{_among(doubted, arms)} is in doubt: see the warning above."
+    if not (proven := [arm for arm in claimed if arm not in doubted]):
+        return doubt.strip() or "No limit is proven on what anyone can learn."
+    epsilons = [arm.privacy.epsilon or 0 for arm in proven]
+    weak = ", which is weak" if is_weak(min(epsilons)) else ", weak at its upper end" * is_weak(max(epsilons))
+    limit = f"A limit (ε = {span(epsilons, epsilon_text)}{weak}) is proven"
+    server = [arm for arm in proven if arm.privacy.against.server is not None]
+    if server == proven:
+        return f"{limit} on what the server, other clients and the public can learn{_among(proven, arms)}.{doubt}"
+    rest = f"and on what the server can{_among(server, arms)}" if server else "but none on what the server can"
+    return f"{limit} on what other clients and the public can learn{_among(proven, arms)}, {rest}.{doubt}"
+
+
+def _measured(arms: Sequence[Arm]) -> str:
+    judged = [attack for arm in arms for attack in attacks_on(arm) if attack.main]
+    sentences = [
+        f"When {party} attacked, it learned about {question}{_among([each.arm for each in some], arms)}."
+        for (party, question), some in grouped(
+            (attack for attack in judged if attack.outcome()[1] == "alarm" or attack.wins),
+            lambda attack: (attack.party, attack.question),
+        ).items()
+    ]
+    if judged and not sentences:
+        sentences.append("No attack clearly succeeded, which is no proof of privacy.")
+    if passed := [
+        arm for arm, _, audit in audits_of(arms) if audit.epsilon_claimed is not None and not is_doubted(arm)
+    ]:
+        sentences.append(f"An audit did not refute ε{_among(passed, arms)}, which is evidence and no proof.")
+    if any(isinstance(attack, Unknown) for arm in arms for attack in attacks_on(arm)):
+        sentences.append("This page cannot judge the attacks listed under “Other attacks”.")
+    return " ".join(sentences) or "No attack was scored."
+
+
+def _cost(arms: Sequence[Arm]) -> str:
+    sentences = []
+    for measure, some in by_measure(arms).items():
+        plain = [arm for arm in some if arm.is_unprotected]
+        sides = {" without protection": plain, " with protection": [arm for arm in some if arm not in plain]}
+        reached = [
+            span((arm.quality for arm in side), measure.text) + label * all(sides.values())
+            for label, side in sides.items()
+            if side
+        ]
+        floor = [f"; a model with no skill gets {measure.text(level)}" for level in cost.no_skill_level(some).values()]
+        sentences.append(f"{measure.title} was {', and '.join(reached)}{''.join(floor)}.")
+    return " ".join(sentences)
