@@ -1,9 +1,10 @@
 """How soon the command answers, and what workers save a scenario or a sweep. Each figure is of a new process.
 
-python benchmarks/startup.py commands|sweeps [--only TEXT] [--times 3]
+python benchmarks/startup.py [--only PATTERN] [--times 3]
 """
 
 import argparse
+import re
 import statistics
 import subprocess
 import sys
@@ -51,20 +52,13 @@ def medians(command: str, times: int) -> list[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("table", choices=("commands", "sweeps"))
-    parser.add_argument("--only", default="", help="the commands that hold this text")
+    parser.add_argument("--only", default="", help="the commands that match this regular expression")
     parser.add_argument("--times", type=int, default=3, help="the median of so many")
     options = parser.parse_args()
-    is_sweep = options.table == "sweeps"
-    print("| fedpriv | workers=1 | by default |" if is_sweep else "| fedpriv | round 1 is written | exit |")
-    print("| --- | --- | --- |")
-    for command in SWEEPS if is_sweep else COMMANDS:
-        if options.only in command:
-            if is_sweep:
-                cells = [medians(command + extra, options.times)[1] for extra in (" workers=1", "")]
-            else:
-                cells = medians(command, options.times)
-            print(f"| `{command}` | {' | '.join(cells)} |", flush=True)
+    print("| fedpriv | round 1 is written | exit |\n| --- | --- | --- |")
+    for command in (*COMMANDS, *(sweep + cap for sweep in SWEEPS for cap in (" workers=1", ""))):
+        if re.search(options.only, command):
+            print(f"| `{command}` | {' | '.join(medians(command, options.times))} |", flush=True)
 
 
 if __name__ == "__main__":

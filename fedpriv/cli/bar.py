@@ -46,8 +46,13 @@ class Bar(Progress):
     @contextmanager
     def paused(self) -> Iterator[None]:
         """So that a table can be printed."""
+        shown = [task.id for task in self._display.tasks if task.visible]
+        for task in shown:  # or else the display, as it starts again, erases as many lines as it had
+            self._display.update(task, visible=False)
         self._display.stop()
         yield
+        for task in shown:
+            self._display.update(task, visible=True)
         self._display.start()
 
 
