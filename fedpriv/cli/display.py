@@ -30,9 +30,6 @@ def show(result: Result) -> None:
     _print(table, "", *_attacks(arms), *_audits(arms), *notes, *_expectations(arms), f"Report: {result.report}")
 
 
-show_result = show
-
-
 def _quality(arm: Arm) -> str:
     text = R2.text if arm.measure is R2 else "{:.1%}".format
     spread = f" ± {text(float(np.std(arm.qualities, ddof=1)))}" if len(arm.runs) > 1 else ""

@@ -6,7 +6,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from pydantic import StrictBool
+
 from fedpriv.errors import UserError
+from fedpriv.experiment.choices import checked
 from fedpriv.experiment.own import IN_PYTHON
 from fedpriv.report import write_report
 from fedpriv.report.settings import assignments, differing, public_settings
@@ -18,8 +21,14 @@ from fedpriv.results.sheet import write_sheet
 _MOST_KEYS = 3  # in an arm's name
 
 
-def compare(*folders: str | os.PathLike[str], out: str | os.PathLike[str] | None = None) -> Result:
-    """Write a report and a table over runs, scenarios and sweeps. Runs that differ only in seed count as repeats."""
+def compare(
+    *folders: str | os.PathLike[str], out: str | os.PathLike[str] | None = None, show_records: bool | None = None
+) -> Result:
+    """Write a report and a table over runs, scenarios and sweeps. Runs that differ only in seed count as repeats.
+
+    `show_records` says whether the page may show training records. By default the runs' own settings do.
+    """
+    show_records = checked("show_records", StrictBool | None, show_records)
     if not folders:
         raise UserError("compare: name at least one folder of a finished run, scenario or sweep.")
     path = new_folder(out, "compare")
@@ -32,7 +41,7 @@ def compare(*folders: str | os.PathLike[str], out: str | os.PathLike[str] | None
     Folder.create(path, {"about": about})
     places = [f"./{os.path.relpath(run.folder.resolve(), path.resolve())}" for run in result.runs]
     write_sheet(path / TABLE, result.table.assign(folder=places))
-    write_report(result)
+    write_report(result, show_records)
     return result
 
 

@@ -70,7 +70,7 @@ class Job:
             folder.write_breakdown(break_down(setup, outcome))
             progress.stage("attacking")
             findings = {name: finding for game in setup.games for name, finding in game.score(outcome).items()}
-            audit = self.auditor and self.auditor.run(progress.stage)
+            audit = None if self.auditor is None else self.auditor.run(progress.stage)
             finish(folder, replace(summary, audit=audit, seconds=journal.seconds), findings)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from fedpriv.errors import UserError
 from fedpriv.experiment.crew import Crew
-from fedpriv.experiment.job import Job, finish
+from fedpriv.experiment.job import Job
 from fedpriv.experiment.progress import Progress
 from fedpriv.experiment.scenario import Scenario, read_scenario
 from fedpriv.experiment.shelf import Shelf
@@ -18,12 +18,6 @@ from fedpriv.results import Result, Run
 from fedpriv.results.files import WriteError, held
 from fedpriv.results.folder import TABLE, Folder, check_unused, how_to_resume, is_begun, new_folder
 from fedpriv.results.sheet import write_sheet
-
-__all__ = ["finish", "fresh_folder", "run"]
-
-
-def fresh_folder(parent: Path, name: str) -> Path:
-    return new_folder(None, name, parent)
 
 
 def run(*, out: str | os.PathLike[str] | None = None, progress: Progress | None = None, **settings: Any) -> Result:

@@ -25,13 +25,11 @@ def resolve(layers: Sequence[Layer]) -> Config:
     values = {key: choices.checked(key, KEYS[key], given[key]) for key in given.keys() & simple}
     targets = [value for layer in layers for key, value in layer.settings.items() if key.endswith("._target_")]
     own.make_importable(values.get("import_from"), targets)
-    values["algorithm"] = choose(
-        "algorithm", Config().algorithm, layers
-    )  # first: a hosted app has other defaults
+    values["algorithm"] = choose("algorithm", Config().algorithm, layers)  # first: a hosted app has other defaults
     defaults, groups = guest.defaults_for(values["algorithm"]), [group for group in NESTED if group not in values]
     values |= {group: choose(group, getattr(defaults, group), layers) for group in groups}
     values |= {"parties": _parties(layers), "expect": read_expectations(layers)}
-    return guest.welcome(Config(**values, partition_is_chosen=any(each.mentions("partition") for each in layers)))
+    return guest.welcome(Config(**values))
 
 
 def _parties(layers: Sequence[Layer]) -> dict[str, Party]:
@@ -91,7 +89,7 @@ def _from_parts(key: str, parts: Sequence[Layer]) -> Party | None:
     if role is None:
         return None
     choice = choose(role, getattr(Config(), role), parts)
-    return None if choice is None else Party(**{role: choice}, **general)  # type: ignore[arg-type]
+    return None if choice is None else Party(**{role: choice}, **general)
 
 
 def describe(config: Config) -> dict[str, Any]:

@@ -33,6 +33,25 @@ def test_what_only_looks_like_a_repeat_stays_apart():
     assert fedpriv.compare("scenario", out="arms").table.arm.tolist() == ["plain"] * 2 + ["noisy"] * 2
 
 
+def test_one_folder_gets_its_page_again_without_records(capsys):
+    about = {"title": "My own title"}
+    first = fedpriv.run(rounds=1, model="linear", clients=4000, cohort=2, server="readout", about=about, out="a=b")
+    assert main(["compare", "a=b", "show_records=false", "out=again"]) == 0
+    again = fedpriv.load("again")
+    assert again.about == about
+    assert "data:image/png" in first.report.read_text() and "data:image/png" not in again.report.read_text()
+    for wrong, message in (("show_records=no", "valid boolean"), ("rounds=2", "compare's only keys")):
+        assert main(["compare", "a=b", wrong]) == 2
+        assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("content", [b"", b"arm,repeat\n", b"name\nrun\n", b"arm,repeat\nrun,x\n", b"\xff\xfe"])
+def test_a_damaged_table_is_refused(tmp_path, content):
+    (tmp_path / "results.csv").write_bytes(content)
+    with pytest.raises(fedpriv.UserError, match=r"results\.csv is damaged"):
+        fedpriv.load(tmp_path)
+
+
 def test_a_folder_that_holds_no_finished_run_is_refused(tmp_path, capsys):
     assert main(["compare", "nowhere", "out=report"]) == 2
     assert "nowhere is not a finished run" in capsys.readouterr().err

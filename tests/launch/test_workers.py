@@ -155,6 +155,8 @@ def test_a_sweep_loads_its_data_once_and_one_failure_stops_no_other_job(kind, tm
         assert printed.out.index("0/report.html") < printed.out.index("2/report.html")
         assert Path("loads").read_text() == "x" * workers
     assert_same(fedpriv.load("1/2"), fedpriv.load("2/2"))
+    fedpriv.budget(data={"_target_": f"counting.{kind.__name__}"}, privacy=NOISY, arms={"one": {}, "two": {}})
+    assert Path("loads").read_text() == "xxx"
 
 
 def test_a_script_needs_no_guard_and_its_workers_die_with_it(tmp_path):
