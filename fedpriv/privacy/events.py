@@ -145,14 +145,20 @@ class DiscreteEvent(ABC):
         return min(math.sqrt(self.dimension) * l2, l2**2)  # no integer exceeds its square
 
     def sampled_renyi(self, orders: Ints, rate: float) -> Floats:
-        """Zhu and Wang's (2019) bound for any mechanism under Poisson sampling. The Gaussian's own does not apply."""
+        """Steinke's (2022) bound for any mechanism under Poisson sampling.
+
+        With x = P/Q and u = 1 - q + qx, adding a record has the moment E_Q[u^a], which is expanded binomially here.
+        Removing it has E_Q[u^(1-a)]. That is at most a mean of the first, and of the first with P and Q swapped, which
+        `renyi` bounds alike. For with v = 1 - q + q/x and w = (2a - 1)q / ((2a - 1)q + 3(1 - q)), the function
+        (1 - w)u^a + wxv^a - u^(1-a) is 0 at x = 1, where x has its mean, and it is convex: its second derivative is
+        a multiple of (1 - w)u^(a-2) + wv^(a-2)/x^3 - u^(-a-1), and u >= x^q, v >= x^-q and AM-GM keep that above 0.
+        """
         drawn = np.arange(orders.max() + 1)
         left = orders[:, None] - drawn
         log_factorial = gammaln(drawn + 1)
         log_chance = log_factorial[orders, None] - log_factorial - log_factorial[np.maximum(left, 0)]
         log_chance += drawn * math.log(rate) + left * math.log1p(-rate)
         log_moment = np.where(drawn < 2, 0, (drawn - 1) * self.renyi(drawn, self.sensitivity))
-        log_moment[3:] += math.log(3)
         return np.asarray(logsumexp(np.where(left < 0, -np.inf, log_chance + log_moment), axis=1) / (orders - 1))
 
 

@@ -156,7 +156,7 @@ def test_the_skellam_bounds_follow_their_formulas_term_by_term():
 
     event, q = SkellamEvent(400, 10, 16), 0.3
     assert event.renyi(np.array([3]), 10) == pytest.approx(bound(3), rel=1e-12)
-    moment = (1 - q) ** 2 * (2 * q + 1) + 3 * q**2 * (1 - q) * math.exp(bound(2)) + 3 * q**3 * math.exp(2 * bound(3))
+    moment = (1 - q) ** 2 * (2 * q + 1) + 3 * q**2 * (1 - q) * math.exp(bound(2)) + q**3 * math.exp(2 * bound(3))
     assert event.sampled_renyi(np.array([3]), q) == pytest.approx(math.log(moment) / 2, rel=1e-12)
 
 
