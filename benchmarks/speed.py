@@ -30,11 +30,11 @@ WORKLOADS = {
     "fedavg-mlp": Workload("mnist", "mlp", clients=1000, records=60, cohort=50),
     "fedavg-cnn": Workload("mnist", "cnn", clients=1000, records=60, cohort=50),
     "fedavg-cifar": Workload("cifar", "cifar_cnn", clients=120, records=50, cohort=50, tries=1, scored=6),
-    "dpsgd-mlp": Workload("mnist", "mlp", 10, 6000, cohort=10, batch=250, local_dp=True, tries=2, scored=6),
+    "dpsgd-mlp": Workload("mnist", "mlp", 10, 6000, cohort=10, batch=250, local_dp=True, scored=6),
     "dpsgd-cnn": Workload("mnist", "cnn", 10, 6000, cohort=10, batch=250, local_dp=True, tries=1, scored=3),
-    "resnet": Workload("cifar", "resnet", clients=200, records=30, cohort=50, tries=2, scored=6),
-    "lstm": Workload("text", "lstm", clients=500, records=30, cohort=50, lr=1.0, tries=2, scored=9),
-    "transformer": Workload("text", "transformer", clients=500, records=30, cohort=50, tries=2, scored=6),
+    "resnet": Workload("cifar", "resnet", clients=200, records=30, cohort=50, scored=6),
+    "lstm": Workload("text", "lstm", clients=500, records=30, cohort=50, lr=1.0),
+    "transformer": Workload("text", "transformer", clients=500, records=30, cohort=50, scored=6),
 }
 OURS, PFL, OPACUS = Entrant("fedpriv"), Entrant("pfl-research", "pfl"), Entrant("Opacus", "opacus")
 UNEQUAL, FORWARD = Entrant("Dirichlet clients", variant="unequal"), Entrant("own `forward`", variant="forward")
@@ -67,11 +67,19 @@ def load(data: str, path: Path) -> Dataset:
     return {"mnist": fedpriv.Mnist, "cifar": cifar, "text": fedpriv.Text}[data](path=str(path)).load()
 
 
+def shrunk(work: Workload, scale: float) -> Workload:
+    """Central noise shrinks with the cohort, or the training would diverge."""
+    clients, cohort = (max(1, round(scale * count)) for count in (work.clients, work.cohort))
+    noise = work.noise if work.local_dp else work.noise * cohort / work.cohort
+    return replace(work, clients=clients, cohort=cohort, noise=noise)
+
+
 def lay_out(dataset: Dataset, work: Workload, folder: Path) -> None:
-    """A random choice of as many records as the clients hold, and all the test records."""
-    generator = fedpriv.Key.from_seed(0).generator()
+    """A random choice of as many records as the clients hold. CIFAR-10's networks are slow to test, so on fewer."""
+    generator, tests = fedpriv.Key.from_seed(0).generator(), 2000 if work.data == "cifar" else None
     train = dataset.train.take(generator.choice(len(dataset.train), work.clients * work.records, replace=False))
-    for part, records in (("train", train), ("test", dataset.test)):
+    test = dataset.test.take(generator.permutation(len(dataset.test))[:tests])
+    for part, records in (("train", train), ("test", test)):
         np.save(folder / f"x_{part}.npy", records.x.numpy())
         np.save(folder / f"y_{part}.npy", records.y.numpy())
     (folder / "space.pickle").write_bytes(pickle.dumps(dataset.space))
@@ -135,8 +143,7 @@ def main() -> None:
     for name, work in WORKLOADS.items():
         if not (rows := [row for row in options.rows if row.workload == name]):
             continue
-        clients, cohort = (max(1, round(options.scale * count)) for count in (work.clients, work.cohort))
-        work = replace(work, clients=clients, cohort=cohort, scored=options.scored or work.scored)
+        work = replace(shrunk(work, options.scale), scored=options.scored or work.scored)
         try:
             outcomes = measure(rows, work, load(work.data, getattr(options, work.data)), pythons)
         except ChildProcessError as error:  # the other workloads are still worth having

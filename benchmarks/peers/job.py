@@ -29,8 +29,8 @@ class Workload:
     lr: float = 0.1
     clip: float = 1.0  # of a client's change in the weights, or under local DP of a record's gradient
     noise: float = 1.0
-    tries: int = 3  # rounds at each thread count
-    scored: int = 12  # rounds at the best
+    tries: int = 2  # rounds at each thread count
+    scored: int = 9  # rounds at the best
 
 
 @dataclass(frozen=True)
