@@ -12,7 +12,6 @@ from flwr.app import Context, Message, RecordDict
 from flwr.clientapp import ClientApp
 from flwr.clientapp.typing import ClientAppCallable
 
-from fedpriv.engine.heap import keep_freed_memory
 from fedpriv.errors import UserError
 from fedpriv.federation.node import Node
 from fedpriv.flower.apps import client_app
@@ -40,7 +39,6 @@ class Worker:
         """The clients' app, with two queries by which the experimenter checkpoints the nodes."""
         torch.set_num_threads(self.threads)
         torch.backends.cudnn.allow_tf32 = self.allow_tf32
-        keep_freed_memory()  # an engine does this when it is built, but not when it is unpickled
         app = client_app(self.node, [self._unchanged])
 
         @app.query("load")
