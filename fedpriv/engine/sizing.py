@@ -98,7 +98,9 @@ class Sizing:
         floats, most = np.zeros(len(records), np.int64), int(records[0])
         for name, shape in self.layout.shapes.items():
             if most > width and (leg := self.leg(name, most, width)):
-                floats += leg * (shape[0] + leg) + records.clip(max=leg) * shape[1] + 2 * shape.numel() * (records > leg)
+                floats += (
+                    leg * (shape[0] + leg) + records.clip(max=leg) * shape[1] + 2 * shape.numel() * (records > leg)
+                )
             else:
                 rank = self.rank(name, most, one_pass=most == width)
                 floats += 3 * shape.numel() if rank is None else rank * sum(shape)

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 
 from fedpriv.engine import Layout, Rule, engine_for, mapped, sizing
-from fedpriv.engine.rewritten import training_mode
+from fedpriv.engine.rewritten import recurrence, training_mode
 from fedpriv.models import Lstm
 from fedpriv.rng import Key
 from fedpriv.space import Space
@@ -122,6 +122,14 @@ def test_it_equals_the_loop(build):
         with mock.patch.object(sizing, "_PASS_FLOATS", floats):
             found = run(engine, model, x, y, groups, rule)
         assert_close(vars(found), vars(run("loop", model, x, y, groups, rule)), rtol=1e-6, atol=1e-8)
+
+
+def test_wide_lstms_that_take_turns_equal_the_loop(monkeypatch):
+    monkeypatch.setattr(recurrence, "_WIDE", 1)
+    model, x, y = case(deep_lstm, 0.3)
+    groups = groups_of([[0, 1], [2, 3]], [[4, 5], [6, 7]])
+    assert engine_for(model, x[:2]).description.startswith("vectorized")
+    assert_close(*(vars(run(way, model, x, y, groups, Rule(0.1))) for way in ("auto", "loop")))
 
 
 @pytest.mark.parametrize("build", MODELS)

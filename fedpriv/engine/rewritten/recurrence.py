@@ -9,6 +9,8 @@ from torch import Tensor
 from fedpriv.engine.rewritten import cells
 from fedpriv.engine.rewritten.attention import Drop
 
+_WIDE = 128  # hidden units
+
 
 def layers(kernel: Callable[..., Any], drop: Drop, vectorized: bool, x: Tensor, start: Any, *args: Any) -> Any:
     """Takes the arguments of `kernel`, which is `torch.lstm` or `torch.gru`. None leaves the call to it."""
@@ -41,8 +43,18 @@ def _fused(kernel: Callable[..., Any], x: Tensor, state: list[Tensor], weights: 
 
 def _vectorized(x: Tensor, state: list[Tensor], weights: Sequence[Tensor]) -> Any:
     no_biases = [weights[1].new_zeros(len(weights[1]))] * (4 - len(weights))
-    cell = cells.lstm if len(state) == 2 else cells.gru
+    cell = _lstm if len(state) == 2 else cells.gru
     return _Unrolled.apply(cell, x, *state, *weights, *no_biases)  # type: ignore[no-untyped-call]
+
+
+def _lstm(*tensors: Tensor) -> tuple[Tensor, ...]:
+    """On a CPU, owners with large weights of their own take turns, so that these stay in the cache between steps."""
+    x, _, _, _, recurrent, *_ = tensors
+    if not (x.is_cpu and recurrent.stride(0) and recurrent.shape[2] >= _WIDE and x.shape[1] > 1):
+        return cells.lstm(*tensors)
+    owners = zip(*map(torch.unbind, tensors), strict=True)
+    outs = [_fused(torch.lstm, x, [hidden, cell], weights) for x, hidden, cell, *weights in owners]
+    return tuple(map(torch.stack, zip(*outs, strict=True)))
 
 
 class _Unrolled(torch.autograd.Function):
