@@ -63,7 +63,6 @@ def welcome(config: Config) -> Config:
         data=data.sharing(survey),
         model=model.sharing(survey),
         audit=audit and replace(audit, trials=audit.trials or _TRIALS),
-        partition_is_chosen=True,
     )
 
 
