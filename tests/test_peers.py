@@ -1,5 +1,6 @@
 """What the comparison with other simulators rests on."""
 
+import pickle
 import subprocess
 import sys
 from importlib import import_module
@@ -7,7 +8,6 @@ from pathlib import Path
 
 import pytest
 import torch
-from torch.nn.utils import parameters_to_vector, vector_to_parameters
 from torch.testing import assert_close
 
 import fedpriv
@@ -22,18 +22,14 @@ def benchmarks(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("name", "ours", "space"),
-    [
-        ("mlp", fedpriv.Mlp(), MNIST),
-        ("cnn", fedpriv.Cnn(), MNIST),
-        ("cifar_cnn", fedpriv.CifarCnn(), CIFAR),
-        ("resnet", fedpriv.ResNet(), CIFAR),
-        ("lstm", fedpriv.Lstm(), TEXT),
-    ],
+    ("name", "space"), [("mlp", MNIST), ("cnn", MNIST), ("cifar_cnn", CIFAR), ("resnet", CIFAR), ("lstm", TEXT)]
 )
-def test_the_peers_train_the_same_model(name, ours, space):
-    key, twin, model = fedpriv.Key.from_seed(0), import_module("peers.networks").NETWORKS[name](10), ours.build(space)
-    vector_to_parameters(parameters_to_vector(model.parameters()), twin.parameters())
+def test_the_peers_start_from_the_same_model(name, space, tmp_path):
+    jobs, key = import_module("peers.job"), fedpriv.Key.from_seed(0)
+    (tmp_path / "space.pickle").write_bytes(pickle.dumps(space))
+    job = jobs.Job(jobs.Workload("", name, 1, 1, 1), "", 1, 1, space.classes, tmp_path)
+    twin, model = job.model(), import_module("peers.fedpriv_rounds").model_of(job)
+    assert type(twin) is not type(model)
     x = key.normal(2, *space.shape)
     x = x.abs().long() if space.vocabulary else x
     with torch.no_grad():

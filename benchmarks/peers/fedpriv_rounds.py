@@ -2,11 +2,16 @@
 
 import pickle
 from dataclasses import dataclass
-from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 from peers.job import Job, Turns
+
+from fedpriv.space import Space
+
+BUILT_IN = {"mlp": Mlp, "cnn": Cnn, "cifar_cnn": CifarCnn, "resnet": ResNet, "lstm": Lstm}
+
+from torch import nn
 
 import fedpriv
 from fedpriv.data import Dataset, Records
@@ -21,8 +26,7 @@ class Prepared:
     job: Job
 
     def load(self) -> Dataset:
-        space = pickle.loads(Path(self.job.folder, "space.pickle").read_bytes())
-        return Dataset(space, *(Records(*self.job.records(part)) for part in ("train", "test")))
+        return Dataset(space_of(self.job), *(Records(*self.job.records(part)) for part in ("train", "test")))
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,19 @@ class Waiting(Progress):
         self.turns.wait(line.seconds if line.round == self.turns.job.rounds else None)
 
 
+def space_of(job: Job) -> Space:
+    return pickle.loads((job.folder / "space.pickle").read_bytes())
+
+
+def model_of(job: Job) -> nn.Module:
+    """The built-in twin of the peers' model, with the same initial weights."""
+    if job.variant == "forward" or job.work.model not in BUILT_IN:
+        return job.model()
+    model = BUILT_IN[job.work.model]().build(space_of(job))
+    model.load_state_dict(dict(zip(model.state_dict(), job.model().state_dict().values(), strict=True)))
+    return model
+
+
 def settings(job: Job) -> dict[str, Any]:
     work = job.work
     if work.batch is None:  # FedSGD clips the gradient itself, where the peers clip the learning rate times it
@@ -47,11 +64,10 @@ def settings(job: Job) -> dict[str, Any]:
         privacy = fedpriv.Local(unit="instance", clip=clip, noise_multiplier=work.noise)
     else:  # public cohorts have a fixed size, as the peers' do
         privacy = fedpriv.Central(cohorts="public", clip=clip, noise_multiplier=work.noise)
-    is_own = job.variant == "forward" or work.model == "transformer"
     return {
         **{"data": Prepared(job), "partition": "dirichlet" if job.variant == "unequal" else "iid"},
         **{"clients": work.clients, "cohort": work.cohort, "rounds": job.rounds, "eval_every": 0, "seed": 0},
-        **{"model": fedpriv.Custom(job.model()) if is_own else work.model, "algorithm": algorithm, "privacy": privacy},
+        **{"model": fedpriv.Custom(model_of(job)), "algorithm": algorithm, "privacy": privacy},
         **({"runtime": "flower", "nodes": job.cores} if job.variant == "ray" else {}),
     }
 
