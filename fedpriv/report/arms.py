@@ -10,7 +10,7 @@ from typing import TypeVar
 import pandas as pd
 
 from fedpriv.privacy.guarantee import Against, Guarantee
-from fedpriv.report.measures import ACCURACY, R2, Measure
+from fedpriv.report.measures import ACCURACY, BALANCED, R2, Measure
 from fedpriv.report.settings import TUNED, Settings, differing, group_of, public_settings
 from fedpriv.results import Result, Run, Summary
 from fedpriv.results.breakdown import Part
@@ -18,8 +18,8 @@ from fedpriv.results.breakdown import Part
 Item = TypeVar("Item")
 Label = TypeVar("Label", bound=Hashable)
 
-_SKILL = 0.05  # a balanced accuracy that gains less comes from a few lucky classes
-_UNEVEN = 1.5  # times the mean size: from there on, a class can carry the accuracy alone
+_FEW_CLASSES = 10  # among more, the rarest have too few records to tell anything
+_UNEVEN = 1.5  # times the mean size of a class
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,30 +65,35 @@ class Arm:
         """Empty in regression, and where the run did not score them."""
         return self.by("class")
 
-    @cached_property
+    @property
     def no_skill(self) -> float | None:
         """The quality of the best answer that ignores the record."""
         if self.measure is R2:
             return 0.0
         return None if self.classes.empty else float(self.classes.records.max() / self.classes.records.sum())
 
-    @cached_property
-    def balanced(self) -> float | None:
-        """The mean of the classes' accuracies, if they are uneven enough for that to tell another story."""
-        is_uneven = len(self.classes) and self.classes.records.max() > _UNEVEN * self.classes.records.mean()
-        return float(self.classes.score.mean()) if is_uneven else None
+    @property
+    def rare_class(self) -> str | None:
+        """The rarest, where one of a few classes is so common that it can carry the accuracy alone."""
+        if not 0 < len(self.classes) <= _FEW_CLASSES:
+            return None
+        records = self.classes.records
+        return str(records.idxmin()) if records.max() > _UNEVEN * records.mean() else None
 
-    @cached_property
+    @property
     def lacks_skill(self) -> bool:
-        """Whether neither its quality nor its balanced accuracy is clearly above that of no skill."""
-        if self.no_skill is None or (self.balanced and self.classes.low.mean() > 1 / len(self.classes) + _SKILL):
+        """Unless it beats no skill in every repeat, and beyond the luck of the test set."""
+        if self.no_skill is None:
             return False
         return not (min(self.qualities) > self.no_skill and self.quality > self.no_skill + self.margin(self.no_skill))
 
     def margin(self, quality: float) -> float:
         """How far the luck of the test set may move an accuracy, at 95%. A run folder does not tell it for R²."""
-        records = self.summaries[0].federation.test_records
-        return 1.96 * math.sqrt(quality * (1 - quality) / records) if self.measure is ACCURACY else 0.0
+        return 0.0 if self.measure is R2 else 1.96 * math.sqrt(quality * (1 - quality) / self._effective_records)
+
+    @property
+    def _effective_records(self) -> float:
+        return self.summaries[0].federation.test_records
 
     @property
     def attacks(self) -> dict[str, Run]:
@@ -133,6 +138,35 @@ class Arm:
         if self.is_private:
             return f"{self.privacy.placement} DP, {self.privacy.unit} level"
         return f"{self.defense.rpartition('.')[2]}, no DP" if self.defense else "no DP"
+
+
+class Balanced(Arm):
+    """The same arm, judged by the mean of its classes' accuracies."""
+
+    @property
+    def measure(self) -> Measure:
+        return BALANCED
+
+    @property
+    def qualities(self) -> list[float]:
+        return [float(run.breakdown.tables["class"]["score"].mean()) for run in self.runs]
+
+    @property
+    def no_skill(self) -> float:
+        return 1 / len(self.classes)
+
+    @property
+    def plain(self) -> Arm:
+        return Arm(self.name, self.runs)
+
+    @property
+    def _effective_records(self) -> float:
+        return float(len(self.classes) ** 2 / (1 / self.classes.records).sum())
+
+
+def fairly(arms: Iterable[Arm]) -> list[Arm]:
+    """For comparing them. With a rare class, plain accuracy would favor a model that ignores it."""
+    return [arm if arm.rare_class is None else Balanced(arm.name, arm.runs, arm.shows_records) for arm in arms]
 
 
 def grouped(items: Iterable[Item], label: Callable[[Item], Label]) -> dict[Label, list[Item]]:

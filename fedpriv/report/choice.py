@@ -71,7 +71,7 @@ def _pick(ranking: Sequence[Arm], arms: Sequence[Arm]) -> Cell:
     if not ranking:
         return Cell("no such arm")
     best, *others = ranking
-    score = ", ".join([best.measure.text(best.quality), *cost.gap(best, arms), *cost.balance(best)[:1]])
+    score = ", ".join([best.measure.text(best.quality), *cost.gap(best, arms)])
     if all(arm.lacks_skill for arm in ranking):
         return Cell(
             "none is of shown use", [f"the best, “{best.name}”, is not clearly above no skill", score], "caution"
@@ -85,8 +85,6 @@ def _pick(ranking: Sequence[Arm], arms: Sequence[Arm]) -> Cell:
         lead = f"{best.measure.gap(best.quality - others[0].quality)} ahead of “{others[0].name}”"
         is_repeated = min(len(best.runs), len(others[0].runs)) > 1
         details.append(lead + (", and ahead in every repeat" if is_repeated else ", in a single run"))
-    if (fairest := max(ranking, key=lambda arm: arm.balanced or 0)) is not best:
-        details.append(f"“{fairest.name}” serves the classes more evenly ({cost.balance(fairest)[0]})")
     return Cell(best.name, details)
 
 

@@ -23,7 +23,7 @@ class Column:
     def text(self, record: NDArray[np.float32]) -> str:
         values = record[self.features]
         if self.categories:
-            return self.categories[values.argmax()]
+            return self.categories[int(values.argmax())]
         # Scaling in single precision leaves a zero slightly off.
         return f"{round(self.center + self.spread * float(values[0]), 4 - int(np.log10(self.spread))):z.6g}"
 

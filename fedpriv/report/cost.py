@@ -4,14 +4,13 @@ import math
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from fedpriv.report.arms import Arm, grouped, names, other_differences, quality_title, reference
+from fedpriv.report.arms import Arm, Balanced, grouped, names, other_differences, quality_title, reference
 from fedpriv.report.blocks import Cell, Note
 from fedpriv.report.charts import Levels
 from fedpriv.report.measures import R2
 from fedpriv.report.words import count, figure, percent, span
 
 _Cost = partial(Note, topic="What it cost")
-_FEW_CLASSES = 10  # among more, the rarest has too few records to tell anything
 _HARDLY_EVER = 0.05
 
 
@@ -19,7 +18,7 @@ def quality_cell(arm: Arm, arms: Sequence[Arm]) -> Cell:
     details = [] if arm.rmse is None else [f"RMSE {figure(arm.rmse)}"]
     if len(arm.runs) > 1:
         details.append(f"{len(arm.runs)} repeats: {span(arm.qualities, arm.measure.text)}")
-    details += [*gap(arm, arms), *balance(arm), *["not clearly above no skill"] * arm.lacks_skill]
+    details += [*gap(arm, arms), *_plainly(arm), *["not clearly above no skill"] * arm.lacks_skill]
     return Cell(arm.measure.text(arm.quality), details, "caution" if arm.lacks_skill else "plain")
 
 
@@ -32,12 +31,24 @@ def gap(arm: Arm, arms: Sequence[Arm]) -> list[str]:
     return [f"{size} “{other.name}”"]
 
 
-def balance(arm: Arm) -> list[str]:
-    """What accuracy hides where one class is far more common than the rest."""
-    if arm.balanced is None:
+def _plainly(arm: Arm) -> list[str]:
+    if not isinstance(arm, Balanced):
         return []
-    rarest = [f"class “{name}”: {percent(arm.classes.score[name])}" for name in _rarest(arm)]
-    return [f"balanced: {percent(arm.balanced)}", *rarest]
+    return [f"plain accuracy: {percent(arm.plain.quality)}", f"class “{arm.rare_class}”: {percent(_found(arm))}"]
+
+
+def _found(arm: Arm) -> float:
+    """The share of the rare class."""
+    return float(arm.classes.score.iloc[int(arm.classes.records.argmin())])
+
+
+def no_skill_rows(arms: Sequence[Arm]) -> Iterator[tuple[Cell, Cell]]:
+    """A name and a score, for each data set."""
+    for level, some in _by_no_skill(arms):
+        first = some[0]
+        whose = [f"on the data of “{first.name}”"] * (len(some) < len(arms))
+        plain = [f"plain accuracy: {percent(first.plain.no_skill or 0)}"] if isinstance(first, Balanced) else []
+        yield Cell("(no skill)", [f"always {_constant(first)}", *whose]), Cell(first.measure.text(level), plain)
 
 
 def no_skill_level(arms: Sequence[Arm]) -> Levels:
@@ -46,32 +57,29 @@ def no_skill_level(arms: Sequence[Arm]) -> Levels:
     return {} if level is None or others else {"no skill": level}
 
 
-def no_skill_guess(arm: Arm) -> str:
+def _by_no_skill(arms: Sequence[Arm]) -> list[tuple[float, list[Arm]]]:
+    alike = grouped(arms, lambda arm: (arm.measure, arm.no_skill))
+    return [(level, some) for (_, level), some in alike.items() if level is not None]
+
+
+def _constant(arm: Arm) -> str:
     return "the mean label" if arm.measure is R2 else "the commonest class"
 
 
 def findings(arms: Sequence[Arm]) -> Iterator[Note]:
     yield from _price(arms)
-    for (measure, level), some in grouped(arms, lambda arm: (arm.measure, arm.no_skill)).items():
-        if level is None:
-            continue
-        text = f"A model that always answers {no_skill_guess(some[0])} scores {measure.phrase(level)}."
+    for level, some in _by_no_skill(arms):
+        text = f"A model that always answers {_constant(some[0])} scores {some[0].measure.phrase(level)}."
         if lacking := [arm for arm in some if arm.lacks_skill]:
             text += " Training did not clearly beat that, so the model may be of no use, however private."
             yield _Cost("No better than a model with no skill.", text, names(lacking), "caution")
         else:
             yield _Cost("What no skill would score.", text, names(some) if len(some) < len(arms) else ())
-    for name, some in grouped(filter(_rarest, arms), lambda arm: _rarest(arm)[0]).items():
-        if blind := [arm for arm in some if arm.classes.score[name] < _HARDLY_EVER]:
-            found = span((arm.classes.score[name] for arm in blind), percent)
-            text = f"It found {found} of that class's {count(blind[0].classes.records[name], 'test record')}."
-            lead = f"The model hardly ever finds class “{name}”."
-            yield _Cost(lead, f"{text} Accuracy hides that, since the class is rare.", names(blind), "alarm")
-
-
-def _rarest(arm: Arm) -> list[str]:
-    """Where it deserves a figure of its own."""
-    return [arm.classes.records.idxmin()] if arm.balanced is not None and len(arm.classes) <= _FEW_CLASSES else []
+    blind = (arm for arm in arms if arm.rare_class is not None and _found(arm) < _HARDLY_EVER)
+    for name, some in grouped(blind, lambda arm: arm.rare_class).items():
+        records = count(some[0].classes.records.min(), "test record")
+        text = f"It found {span(map(_found, some), percent)} of that class's {records}. Plain accuracy hides that."
+        yield _Cost(f"The model hardly ever finds class “{name}”.", text, names(some), "alarm")
 
 
 def _comparable(arm: Arm, arms: Sequence[Arm]) -> Arm | None:
@@ -97,8 +105,6 @@ def _price(arms: Sequence[Arm]) -> Iterator[Note]:
 def _comparison(arm: Arm, other: Arm) -> str:
     text = f"“{arm.name}” reached {arm.measure.phrase(arm.quality)}, {gap(arm, [other])[0]}"
     text += f" ({other.measure.text(other.quality)})"
-    for name in _rarest(arm):
-        if name in other.classes.index:
-            own, others = (percent(each.classes.score[name]) for each in (arm, other))
-            text += f", and found {own} of the rare class “{name}” instead of {others}"
+    if arm.rare_class is not None and arm.rare_class == other.rare_class:
+        text += f", and found {percent(_found(arm))} of class “{arm.rare_class}” instead of {percent(_found(other))}"
     return text

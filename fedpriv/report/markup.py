@@ -4,14 +4,15 @@ import re
 import textwrap
 from base64 import b64encode
 from functools import cache
+from itertools import pairwise
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup
 
 from fedpriv.report.words import printable
 
-_LONG_WORD = 24  # characters; a shorter one fits any column
+_LONG_WORD = re.compile(r"\S{25,}")  # a shorter one fits any column
+_JOINT = re.compile(r"\w[.=_/](?=[^\W\d])")
 
 
 def render(template: str, **values: Any) -> str:
@@ -23,16 +24,14 @@ def _data_uri(content: str | bytes, media_type: str) -> str:
     return f"data:{media_type};base64,{b64encode(content.encode() if isinstance(content, str) else content).decode()}"
 
 
-def _breakable(text: str) -> Markup:
-    """Lets a long setting wrap between its parts, rather than inside one.
+def _pieces(text: str) -> list[str]:
+    """Cut between the parts of a long setting, so that it can wrap there and not inside one.
 
-    >>> str(_breakable("a<b algorithm.optimizer_options.momentum=0.9"))
-    'a&lt;b algorithm.<wbr>optimizer_<wbr>options.<wbr>momentum=0.9'
+    >>> _pieces("a.b algorithm.optimizer_options.momentum=0.9")
+    ['a.b algorithm.', 'optimizer_', 'options.', 'momentum=0.9']
     """
-    words = (
-        re.split(r"(?<=\w[.=_/])(?=[^\W\d])", word) if len(word) > _LONG_WORD else [word] for word in text.split(" ")
-    )
-    return Markup(" ").join(Markup("<wbr>").join(parts) for parts in words)
+    cuts = [word.start() + cut.end() for word in _LONG_WORD.finditer(text) for cut in _JOINT.finditer(word[0])]
+    return [text[start:end] for start, end in pairwise([0, *cuts, len(text)])]
 
 
 def _lines(text: str, width: int) -> list[str]:
@@ -46,5 +45,5 @@ def _environment() -> Environment:
     environment = Environment(
         loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    environment.filters |= {"data_uri": _data_uri, "breakable": _breakable, "lines": _lines}
+    environment.filters |= {"data_uri": _data_uri, "pieces": _pieces, "lines": _lines}
     return environment

@@ -1,4 +1,4 @@
-"""How good a model is: its accuracy, or for regression its R² and RMSE."""
+"""How good a model is: its accuracy, plain or balanced, or for regression its R² and RMSE."""
 
 import math
 from collections.abc import Callable
@@ -25,8 +25,8 @@ class Measure:
         return "undefined" if math.isnan(value) else self.defined(value)
 
     def phrase(self, value: float) -> str:
-        """For a sentence, in which a share explains itself."""
-        return self.text(value) if self.scale == "share" else f"an {self.name} of {self.text(value)}"
+        """For a sentence, in which a bare share reads as plain accuracy."""
+        return self.text(value) if self is ACCURACY else f"{self.text(value)} in {self.name}"
 
     def range(self, low: float, high: float) -> str:
         if self.scale == "share":  # rounded outward
@@ -39,6 +39,7 @@ def _r2(value: float) -> str:
 
 
 ACCURACY = Measure("accuracy", "accuracy", "share", percent, points)
+BALANCED = Measure("accuracy", "balanced accuracy", "share", percent, points)
 R2 = Measure("r2", "R²", "linear", _r2, _r2)
 RMSE = Measure("rmse", "RMSE", "linear", figure, figure)
 

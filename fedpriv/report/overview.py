@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from fedpriv.report import choice, cost, gist, kinds
-from fedpriv.report.arms import Arm, by_measure, grouped, names, quality_title
+from fedpriv.report.arms import Arm, by_measure, fairly, grouped, names, quality_title
 from fedpriv.report.blocks import Block, Cell, Note, Section, Table
 from fedpriv.report.guarantees import epsilon_cell
-from fedpriv.report.measures import ACCURACY, R2
+from fedpriv.report.measures import ACCURACY, BALANCED, R2
 from fedpriv.report.settings import TUNED, assignments, differing, value_text
 from fedpriv.report.theft import Theft
 from fedpriv.report.words import count, span
@@ -26,6 +26,7 @@ _MOST_SETTINGS = 4  # under an arm's name
 
 
 def section(arms: Sequence[Arm]) -> Section:
+    arms = fairly(arms)
     attacked = any(arm.attacks for arm in arms)
     header = ["Arm", "Protection", " or ".join(measure.title for measure in by_measure(arms))]
     header += ["ε against the server", "ε against other clients", "ε against the public"]
@@ -40,7 +41,7 @@ def section(arms: Sequence[Arm]) -> Section:
         ]
         for arm in arms
     ]
-    rows += [[*row, *[Cell("")] * (len(header) - len(row))] for row in _no_skill_rows(arms)]
+    rows += [[name, Cell(""), score, *[Cell("")] * (len(header) - 3)] for name, score in cost.no_skill_rows(arms)]
     findings = [*kinds.findings(arms), *cost.findings(arms), *_disturbances(arms)]
     blocks: list[Block] = [gist.note(arms), Table(header, rows, _caption(arms)), *choice.blocks(arms)]
     return Section("The answer", _intro(arms), blocks, findings)
@@ -86,28 +87,16 @@ def _protection_cell(arm: Arm) -> Cell:
     return Cell(arm.protection, details + [f"defense: {arm.defense}"] * bool(arm.defense and arm.is_private))
 
 
-def _no_skill_rows(arms: Sequence[Arm]) -> Iterator[list[Cell]]:
-    for (measure, level), some in grouped(arms, lambda arm: (arm.measure, arm.no_skill)).items():
-        if level is not None:
-            whose = [f"on the data of “{some[0].name}”"] * (len(some) < len(arms))
-            even = [f"balanced: {measure.text(1 / len(some[0].classes))}"] if some[0].balanced is not None else []
-            yield [
-                Cell("(no skill)", [f"always {cost.no_skill_guess(some[0])}", *whose]),
-                Cell(""),
-                Cell(measure.text(level), even),
-            ]
-
-
 def _caption(arms: Sequence[Arm]) -> str:
     held_out = span((summary.federation.test_records for arm in arms for summary in arm.summaries), "{:,}".format)
     meanings = {
         ACCURACY: f"Accuracy is the share of {held_out} held-out records that the final model got right. ",
+        BALANCED: f"Plain accuracy is the share of {held_out} held-out records that the final model got right. One "
+        "class is rare, so arms are compared by balanced accuracy, in which each class counts alike. ",
         R2: f"R² is the share of the variance in {held_out} held-out records' labels that the final model explains: "
         "1 is perfect, and 0 is no better than their mean. RMSE is the root of its mean squared error. ",
     }
     caption = "".join(meanings[measure] for measure in by_measure(arms))
-    if any(arm.balanced is not None for arm in arms):
-        caption += "The classes are uneven, so see also the balanced accuracy, in which each class counts alike. "
     if Theft.among(arms):
         caption += "A blind guess is what the attacker gets without seeing any update. "
     if any(arm.attacks for arm in arms):

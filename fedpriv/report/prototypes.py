@@ -6,7 +6,7 @@ from typing import ClassVar
 from fedpriv.report import disclosure
 from fedpriv.report.arms import Arm
 from fedpriv.report.attack import Attack, Metric, Scores, arm_names, inconclusive, score_table
-from fedpriv.report.blocks import Cell, Note, Pictures, Section, Strip, Tone
+from fedpriv.report.blocks import Block, Cell, Note, Pictures, Section, Strip, Tone
 from fedpriv.report.charts import Axis
 from fedpriv.report.gallery import png
 from fedpriv.report.words import count, percent
@@ -77,7 +77,7 @@ def section(arms: Sequence[Arm]) -> Section | None:
     )
     remark = "“95%” marks a confidence interval over the samples from one model. The verdict rests on the likeness."
     pictures = [_pictures(attack) for attack in found if attack.runs and attack.arm.shows_records]
-    blocks = [score_table({attack: _effort(attack) for attack in found}, [remark]), *pictures]
+    blocks: list[Block] = [score_table({attack: _effort(attack) for attack in found}, [remark]), *pictures]
     banner = disclosure.warning("This page contains averages of real training records, without noise.")
     return Section("What a class looks like", intro, blocks, list(_findings(found)), [banner] * bool(pictures))
 

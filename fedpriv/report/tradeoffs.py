@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from fedpriv.privacy.guarantee import epsilon_text
-from fedpriv.report.arms import Arm, by_measure, grouped, quality_title, reference
+from fedpriv.report.arms import Arm, by_measure, fairly, grouped, quality_title, reference
 from fedpriv.report.attack import Attack
 from fedpriv.report.blocks import Chart, Section
 from fedpriv.report.charts import Axis, Dots, Series, chart, row_chart
@@ -20,6 +20,7 @@ _BARS = " Bars run from the worst repeat to the best."
 
 
 def section(arms: Sequence[Arm]) -> Section | None:
+    arms = fairly(arms)
     panels = by_measure(arm for arm in arms if math.isfinite(arm.quality)).items()
     charts = [
         each for panel in panels if len(panel[1]) > 1 for draw in (_by_epsilon, _by_attack) for each in draw(*panel)

@@ -97,13 +97,25 @@ def test_accuracy_that_comes_from_the_commonest_class_is_called_out(run, report)
         classed(run(each, each, accuracy=0.9, **LARGE), no=(9000, 9000), yes=(0, 1000)) for each in ("local", "central")
     ]
     page = report(plain, *noisy)
-    assert page.rows("(no skill)") == ["(no skill) always the commonest class 90.0% balanced: 50.0%"]
-    assert "balanced: 76.7% class “yes”: 60.0% no guarantee" in page.rows("plain")[0]
-    assert "balanced: 50.0% class “yes”: 0% not clearly above no skill" in page.rows("local")[0]
+    assert page.rows("(no skill)") == ["(no skill) always the commonest class 50.0% plain accuracy: 90.0%"]
+    assert "76.7% plain accuracy: 90.0% class “yes”: 60.0% no guarantee" in page.rows("plain")[0]
+    assert (
+        "26.7 points below “plain” plain accuracy: 90.0% class “yes”: 0% not clearly above no skill"
+        in page.rows("local")[0]
+    )
     assert page.note("No better than a model with no skill").endswith("to: “local”, “central”")
     assert "0% of that class's 1,000 test records" in page.note("The model hardly ever finds class “yes”")
-    assert "found 0% of the rare class “yes” instead of 60.0%" in page.note("What protection cost")
+    assert "found 0% of class “yes” instead of 60.0%" in page.note("What protection cost")
     assert "none is of shown use" in page.rows(SERVER)[0]
+
+
+def test_with_a_rare_class_the_choice_goes_by_balanced_accuracy(run, report):
+    lazy = classed(run("lazy", "local", accuracy=0.91, **LARGE), **{"0": (9000, 9000), "1": (100, 1000)})
+    keen = classed(run("keen", "local", accuracy=0.8, **LARGE), **{"0": (7200, 9000), "1": (800, 1000)})
+    page = report(lazy, keen)
+    assert page.rows(NOBODY)[0].endswith("keen 80.0% 25.0 points ahead of “lazy”, in a single run")
+    assert "Balanced accuracy was 55.0% to 80.0%; a model with no skill gets 50.0%" in page.note("In short")
+    assert not page.note("No better than")
 
 
 def test_a_defense_is_set_beside_its_control(run, report):

@@ -15,7 +15,7 @@ def test_r2_and_rmse_stand_in_for_accuracy(run, report, capsys):
     )
     page = report(*runs)
     assert "-0.250 RMSE 19.5 0.750 below “plain”" in page.rows("tight")[0]
-    assert "“loose” reached an R² of 0.400, 0.100 below “plain” (0.500)" in page.note("What protection cost.")
+    assert "“loose” reached 0.400 in R², 0.100 below “plain” (0.500)" in page.note("What protection cost.")
     assert page.images("R² against epsilon")
     assert "accuracy" not in page.text.lower()
 
