@@ -48,6 +48,15 @@ class Job:
         setup = self.setup
         return [*setup.world.dataset.notes, *setup.notes, f"Engine: {setup.node.engine.description}"]
 
+    @property
+    def is_tiny(self) -> bool:
+        """Whether it takes about as long as a worker takes to start, a fifth of a second."""
+        setup, work = self.setup, self.setup.node.plan.work
+        if self.auditor or setup.world.config.secure or any(member.is_active for member in setup.running):
+            return False
+        records = work.rounds * work.cohort * float((work.batches * work.steps).mean())
+        return work.rounds <= 20 and records * work.dimension < 1e8
+
     def begin(self, folder: Folder, about: dict[str, str]) -> None:
         """Binds the folder to this run, unless it is bound already."""
         if not (folder.path / CONFIG).exists():

@@ -19,6 +19,8 @@ from fedpriv.results.files import WriteError, held
 from fedpriv.results.folder import TABLE, Folder, check_unused, how_to_resume, is_begun, new_folder
 from fedpriv.results.sheet import write_sheet
 
+_WORTH_A_FORK = 4  # tiny runs, which are mostly their reports
+
 
 def run(*, out: str | os.PathLike[str] | None = None, progress: Progress | None = None, **settings: Any) -> Result:
     """Run one federation or a scenario, and write it to the new folder `out`.
@@ -96,6 +98,8 @@ def carry_out(scenario: Scenario, result: Result, jobs: dict[Run, Job], progress
     for note in dict.fromkeys(note for job in jobs.values() for note in job.notes):
         progress.note(note)
     crew = _crew(scenario).fitting(job.origin.threads for job in jobs.values())
+    if scenario.workers is None and len(jobs) < _WORTH_A_FORK and all(job.is_tiny for job in jobs.values()):
+        crew = Crew(1, crew.threads)
     crew.do([partial(complete, run) for run in result.runs], progress)
     if not scenario.is_single:
         progress.stage("writing the report")

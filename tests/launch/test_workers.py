@@ -124,6 +124,13 @@ def test_the_cores_are_shared_out(settings, tasks, cores, expected, monkeypatch)
     assert Crew.of(tasks, scenario.workers, [*scenario.arms.values()]) == Crew(*expected)
 
 
+@pytest.mark.parametrize(("settings", "here"), [({}, 6), ({"repeats": 4}, 0), ({"server": "readout"}, 0)])
+def test_a_few_tiny_runs_are_not_worth_a_fork(settings, here, tmp_path, monkeypatch, played):
+    monkeypatch.setattr(Crew, "of", lambda *_: Crew(2, 1))
+    fedpriv.run(**small(repeats=2) | settings, out=tmp_path)
+    assert len(played) == here
+
+
 def test_runs_that_began_with_more_threads_get_fewer_workers():
     assert [Crew(4, 1).fitting([1, most]).workers for most in (1, 2, 4, 8)] == [4, 2, 1, 1]
 
