@@ -74,11 +74,13 @@ class Arm:
 
     @property
     def rare_class(self) -> str | None:
-        """The rarest, where one of a few classes is so common that it can carry the accuracy alone."""
-        if not 0 < len(self.classes) <= _FEW_CLASSES:
+        """The rarest, where a common one can carry the accuracy alone, or where training weighs them all alike."""
+        if self.classes.empty:
             return None
         records = self.classes.records
-        return str(records.idxmin()) if records.max() > _UNEVEN * records.mean() else None
+        is_uneven = len(records) <= _FEW_CLASSES and records.max() > _UNEVEN * records.mean()
+        is_evened = self.settings.get("data.balance_classes") and records.max() > records.min()
+        return str(records.idxmin()) if is_uneven or is_evened else None
 
     @property
     def lacks_skill(self) -> bool:

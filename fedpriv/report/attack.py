@@ -128,19 +128,17 @@ class Attack(ABC):
         """Empty if nothing was scored, or if nothing tells what the scores mean."""
         return next(filter(self.has, self.GAINS), "")
 
-    @property
-    def chance(self) -> float:
-        """What the main metric is when nothing leaks."""
-        return fmean(self.values(f"{self.main}_baseline") or [0])
+    def chance(self, metric: str) -> float:
+        """What it is when nothing leaks."""
+        return fmean(self.values(f"{metric}_baseline") or [0])
 
-    @property
-    def gain(self) -> float:
-        return self.mean(self.main) - self.chance
+    def gain(self, metric: str) -> float:
+        return self.mean(metric) - self.chance(metric)
 
     @property
     def strength(self) -> tuple[float, ...]:
         """Orders the attacks of one kind."""
-        return (self.breaches(), self.wins, self.gain) if self.main else ()
+        return (self.breaches(), self.wins, self.gain(self.main)) if self.main else ()
 
     def values(self, key: str) -> list[float]:
         return [scores[key] for scores in self.scores if key in scores]

@@ -26,10 +26,12 @@ def _charts(measure: Measure, arms: Sequence[Arm]) -> list[Chart]:
         return []
     size = math.ceil(len(curves) / math.ceil(len(curves) / len(COLORS)))  # even panels, no color twice in one
     caption = "Lines are means over repeats, and bars run from the worst to the best." * any(c.spread for c in curves)
+    if any(arm.rare_class is not None for arm in arms):
+        caption += " This is plain accuracy, which favors the common class. It may fall as the balanced one rises."
     axes = Axis("round", "whole"), Axis(measure.name, measure.scale)
     levels = no_skill_level(arms)
     return [
-        chart(f"{measure.title} by round", caption, *axes, curves[at : at + size], levels=levels, beside=curves)
+        chart(f"{measure.title} by round", caption.strip(), *axes, curves[at : at + size], levels=levels, beside=curves)
         for at in range(0, len(curves), size)
     ]
 

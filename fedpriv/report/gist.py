@@ -42,13 +42,12 @@ def _proven(arms: Sequence[Arm]) -> str:
 
 def _measured(arms: Sequence[Arm]) -> str:
     judged = [attack for arm in arms for attack in attacks_on(arm) if attack.main]
-    sentences = [
-        f"When {party} attacked, it learned about {question}{_among([each.arm for each in some], arms)}."
-        for (party, question), some in grouped(
-            (attack for attack in judged if attack.outcome()[1] == "alarm" or attack.wins),
-            lambda attack: (attack.party, attack.question),
-        ).items()
-    ]
+    won = (attack for attack in judged if attack.wins or attack.outcome()[1] == "alarm")
+    sentences = []
+    for (party, question), some in grouped(won, lambda attack: (attack.party, attack.question)).items():
+        where = _among([attack.arm for attack in some], arms)
+        where += ", though not in every repeat" * all(0 < attack.wins < len(attack.runs) for attack in some)
+        sentences.append(f"When {party} attacked, it learned about {question}{where}.")
     if judged and not sentences:
         sentences.append("No attack clearly succeeded, which is no proof of privacy.")
     if passed := [

@@ -104,6 +104,7 @@ def _leaks(best: Sequence[Membership]) -> Iterator[Note]:
         text = f"Its best attack clearly beat chance{in_some_repeat(some)}"
         text += f", with an AUC of {span((attack.mean('auc') for attack in some), '{:.3f}'.format)}."
         text += " Chance is 0.5, and certainty is 1."
+        text += " One test in 40 reads as a leak by chance." * bool(in_some_repeat(some))
         if any(attack.has("auc_ceiling") for attack in some):
             text += " DP allows a leak up to its ceiling."
         yield Note(lead, text, arm_names(some), "alarm")

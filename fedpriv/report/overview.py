@@ -91,8 +91,8 @@ def _caption(arms: Sequence[Arm]) -> str:
     held_out = span((summary.federation.test_records for arm in arms for summary in arm.summaries), "{:,}".format)
     meanings = {
         ACCURACY: f"Accuracy is the share of {held_out} held-out records that the final model got right. ",
-        BALANCED: f"Plain accuracy is the share of {held_out} held-out records that the final model got right. One "
-        "class is rare, so arms are compared by balanced accuracy, in which each class counts alike. ",
+        BALANCED: f"Plain accuracy is the share of {held_out} held-out records that the final model got right. The "
+        "classes are uneven, so arms are compared by balanced accuracy, in which each class counts alike. ",
         R2: f"R² is the share of the variance in {held_out} held-out records' labels that the final model explains: "
         "1 is perfect, and 0 is no better than their mean. RMSE is the root of its mean squared error. ",
     }

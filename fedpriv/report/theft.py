@@ -28,6 +28,7 @@ class Theft(Attack):
     GAINS: ClassVar[Mapping[str, Axis]] = {
         "psnr": Axis("likeness above a blind guess (dB)"),
         "column_accuracy": Axis("values right above a blind guess", "share"),
+        "exact_recall": Axis("exact copies above a blind guess", "share"),
     }
     QUESTION, ROLE = "training records", "server"
     IDLE = "the attacked updates held no record"
@@ -35,11 +36,17 @@ class Theft(Attack):
     def is_scored(self, scores: Scores) -> bool:
         return bool(scores["records"])
 
+    @property
+    def strength(self) -> tuple[float, ...]:
+        return (self.wins, self.mean("exact_recall"), self.gain(self.main)) if self.runs else ()
+
     def gist(self) -> str:
         main = f"{_METRICS[self.main].title.lower()} {self.text(self.main)}"
         return f"{self.text('exact_recall')} exact, {main} ({self.baseline(self.main)})"
 
     def figures(self) -> list[str]:
+        if self.wins and self.mean("exact_recall") and self.gain(self.main) <= 0:  # the mean would hide the leak
+            return [f"{self.text('exact_recall')} exact copies", self.baseline("exact_recall")]
         main = f"{_METRICS[self.main].title.lower()} {self.estimate(self.main)}"
         return [f"{self.text('exact_recall')} exact copies", main, self.baseline(self.main)]
 

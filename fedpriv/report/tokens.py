@@ -40,6 +40,6 @@ def section(arms: Sequence[Arm]) -> Section | None:
 def _findings(found: Sequence[Tokens]) -> Iterator[Note]:
     if some := [each for each in found if each.wins]:
         text = f"It got {span((each.mean('token_accuracy') for each in some), percent)} of them right."
-        text += f" A blind guess gets {span((each.chance for each in some), percent)}."
+        text += f" A blind guess gets {span((each.chance(each.main) for each in some), percent)}."
         yield Note("The server learned which tokens clients used.", text, arm_names(some), "alarm")
     yield from inconclusive(found, "Reading tokens", "a blind guess")

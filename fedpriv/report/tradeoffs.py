@@ -75,14 +75,17 @@ def _by_attack(measure: Measure, arms: Sequence[Arm]) -> Iterator[Chart]:
     for (question, party, main), some in grouped(judged, lambda each: (each.question, each.party, each.main)).items():
         if len(some) < 2:
             continue
-        series = [_point(attack) for attack in some]
+        # A few exact copies among poor guesses are a leak that the main metric would show as a failure.
+        telling = (key for key in some[0].GAINS if all(each.has(key) and _shows(each, key) for each in some))
+        metric = next(telling, main)
+        series = [_point(attack, metric) for attack in some]
         caption = (
             f"The best attack on {question}, by {party}. Higher means that more leaked, and bars are 95% intervals. "
             "A point near the dashed line shows only that this attack failed."
         )
         axes = (
             Axis(measure.name, measure.scale, _not_too_close([each.arm.quality for each in some])),
-            some[0].GAINS[main],
+            some[0].GAINS[metric],
         )
         yield chart(
             f"Attack success against {measure.name}", caption, *axes, series, levels={"no better than guessing": 0}
@@ -96,6 +99,11 @@ def _not_too_close(qualities: Sequence[float]) -> tuple[float, float] | None:
     return (top - _LEAST_RANGE, top) if high - low < 0.8 * _LEAST_RANGE else None
 
 
-def _point(attack: Attack) -> Series:
-    low, high = (end - attack.chance for end in attack.ends(attack.main))
-    return Series(f"{attack.arm.name}: {attack.title}", [attack.arm.quality], [attack.gain], ([low], [high]), False)
+def _shows(attack: Attack, metric: str) -> bool:
+    return not attack.wins or attack.gain(metric) > 0
+
+
+def _point(attack: Attack, metric: str) -> Series:
+    low, high = (end - attack.chance(metric) for end in attack.ends(metric))
+    label = f"{attack.arm.name}: {attack.title}"
+    return Series(label, [attack.arm.quality], [attack.gain(metric)], ([low], [high]), joined=False)

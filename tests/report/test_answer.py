@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 from pages import having, table, undrawn  # noqa: F401
 
+from fedpriv.report import tradeoffs
 from fedpriv.results import Run
 from fedpriv.results.folder import Folder
 from fedpriv.results.summary import Federation
@@ -116,6 +117,23 @@ def test_with_a_rare_class_the_choice_goes_by_balanced_accuracy(run, report):
     assert page.rows(NOBODY)[0].endswith("keen 80.0% 25.0 points ahead of “lazy”, in a single run")
     assert "Balanced accuracy was 55.0% to 80.0%; a model with no skill gets 50.0%" in page.note("In short")
     assert not page.note("No better than")
+
+
+def test_a_model_that_was_trained_for_balance_is_judged_by_it(run, report):
+    evened = run("a", accuracy=0.6, config={"data": {"balance_classes": True}}, **LARGE)
+    page = report(classed(evened, no=(3000, 7000), yes=(3000, 3000)))
+    assert page.rows("a")[0].startswith("a no DP 71.4% plain accuracy: 60.0% class “yes”: 100% no guarantee")
+
+
+def test_a_leak_of_exact_copies_is_not_hidden_by_a_poor_mean(run, report, monkeypatch):
+    first = run("other", attack={"beats": True, "exact": 0.2})
+    poor = first.summary.attacks["readout"] | {"psnr": 9.0}, first.attack("readout")
+    drawn, chart = [], tradeoffs.chart
+    monkeypatch.setattr(tradeoffs, "chart", lambda *given, **more: drawn.append(given) or chart(*given, **more))
+    page = report(run("a", attacks={"readout": poor}), run("b", "local", attack={"beats": False}))
+    assert page.rows("a")[0].endswith("leak readout: 20.0% exact copies blind guess: 0%")
+    ((*_, axis, series),) = drawn
+    assert (axis.label, [each.y for each in series]) == ("exact copies above a blind guess", [[0.2], [0]])
 
 
 def test_a_defense_is_set_beside_its_control(run, report):

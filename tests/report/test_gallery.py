@@ -65,6 +65,10 @@ def test_stolen_rows_read_as_they_do_in_the_users_table(tmp_path, read):
     assert len(page.rows("Record")) == len(page.rows("↳ blind guess")) == 3
     assert {tuple(row.split()[2:]) for row in page.rows("Record")} <= real
 
+    shared = read(fedpriv.compare(result.folder, out=tmp_path / "shared", show_records=False).report)
+    assert shared.note(LEFT_OUT)
+    assert not shared.rows("Record")
+
 
 def test_without_records_no_file_depends_on_what_points_at_one(run, tmp_path, read):
     ends = {"": 0.8, "_low": 0.7, "_high": 0.9, "_baseline": 0.5}
