@@ -62,7 +62,6 @@ class Config:
     checkpoint_seconds: NonNegative = 30.0  # at least so long between two; 0 is after every round
     seed: Index | None = None  # from the operating system
     federation_seed: Index | None = None  # for the partition, initial model and public cohorts; by default from `seed`
-    partition_is_chosen: bool = field(default=True, compare=False)  # not a key: `resolve` notes it
 
     def load(self) -> Dataset:
         """The records as the model gets them."""
@@ -74,4 +73,4 @@ class Config:
         return self.secure_aggregation in ("ideal", "protocol") or isinstance(self.privacy, Distributed)
 
 
-KEYS = {key: kind for key, kind in get_type_hints(Config, include_extras=True).items() if key != "partition_is_chosen"}
+KEYS = get_type_hints(Config, include_extras=True)
