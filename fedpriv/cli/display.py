@@ -10,7 +10,7 @@ from rich.table import Table
 from fedpriv.cli import audit
 from fedpriv.privacy.guarantee import Guarantee, epsilon_text
 from fedpriv.report import expectations, fairness
-from fedpriv.report.arms import Arm, arms_of, quality_title
+from fedpriv.report.arms import Arm, arms_of, fairly, quality_title
 from fedpriv.report.kinds import attacks_on
 from fedpriv.report.measures import R2
 from fedpriv.report.overview import EVENTS
@@ -21,8 +21,8 @@ from fedpriv.results import Result, Summary
 def show(result: Result) -> None:
     """Print the tables with which the command line ends, and where the report is."""
     arms = arms_of(result)
-    table = _table("arm", quality_title(arms), "ε server", "ε clients", "ε public")
-    for arm in arms:
+    table = _table("arm", quality_title(fairly(arms)), "ε server", "ε clients", "ε public")
+    for arm in fairly(arms):
         against = map(epsilon_text, vars(arm.privacy.against).values())
         table.add_row(arm.name, _quality(arm), *against)
     notes = [f"{arm.name}: {note}" for arm in arms for note in _notes(arm.summaries, arm.privacy, len(arms) == 1)]
