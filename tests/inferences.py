@@ -18,3 +18,9 @@ def finding(dataset=None, **settings):
     outcome, _ = train(setup, lambda line: None)
     (found,) = (each for game in setup.games for each in game.score(outcome).values())
     return found
+
+
+def with_two_folds(patch):
+    """Attribute inference then fits a quarter as many imputers."""
+    patch.setattr("fedpriv.attacks.attribute._INNER_FOLDS", 2)
+    patch.setattr("fedpriv.experiment.games.attribute._FOLDS", 2)

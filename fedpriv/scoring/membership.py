@@ -21,14 +21,11 @@ def summarize(
     """The flat metrics. Membership is taken to be at even odds. A TPR that the sample cannot resolve is flagged."""
     _check(member, score)
     _check(member, guess)
+    advantage = share_of(guess[member]).less(share_of(guess[~member]))  # TPR less FPR
     rows = {
         "auc": (auc(member, score), 0.5, ceiling.auc if ceiling else None),
         "accuracy": (share_of(guess == member), 0.5, ceiling.accuracy if ceiling else None),
-        "advantage": (
-            share_of(guess[member]).less(share_of(guess[~member])),
-            0.0,
-            ceiling.advantage if ceiling else None,
-        ),
+        "advantage": (advantage, 0.0, ceiling.advantage if ceiling else None),
     }
     metrics = {}
     for fpr in fprs:

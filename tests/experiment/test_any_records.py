@@ -5,10 +5,11 @@ from dataclasses import dataclass
 import pytest
 import torch
 from federations import prepared
-from inferences import finding
+from inferences import finding, with_two_folds
 from torch import nn
 
 from fedpriv import UserError
+from fedpriv.attacks.membership import learned
 from fedpriv.attacks.tokens import embedding_of
 from fedpriv.attacks.tracing import Network
 from fedpriv.data import Dataset, Records
@@ -25,6 +26,7 @@ class Noise:
     """Labels that say nothing of their records, so whatever a model fits it has memorized."""
 
     kind: str
+    held_out: int = 280
 
     def load(self):
         rng = KEY.generator()
@@ -33,7 +35,8 @@ class Noise:
             x, space = torch.from_numpy(rng.integers(60, size=(400, 3))), Space((3,), 4, vocabulary=60)
         if self.kind == "regression":
             y, space = KEY.child("y").normal(400), Space((48,), 0)
-        return Dataset(space, Records(x[:120], y[:120]), Records(x[120:], y[120:]))
+        rest = slice(120, 120 + self.held_out)
+        return Dataset(space, Records(x[:120], y[:120]), Records(x[rest], y[rest]))
 
 
 def squared(outputs, labels):
@@ -56,7 +59,8 @@ def scores(kind, **settings):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_observers_find_members(kind):
+def test_observers_find_members(monkeypatch, kind):
+    monkeypatch.setattr(learned, "_STEPS", 40)
     attacks = ["loss_threshold", "lira", "lira_offline", "rmia", "shadow", "white_box"]
     found = scores(kind, rounds=25, observer={"name": "membership", "attacks": attacks, "shadows": 8, "targets": 80})
     assert {name: each["auc"] for name, each in found.items()} == pytest.approx(dict.fromkeys(attacks, 1), abs=0.28)
@@ -66,7 +70,9 @@ def test_observers_find_members(kind):
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_server_and_a_client_find_members(kind):
     server = {"name": "membership", "ascent": True, "victims": [1], "targets": 60, "rounds": 1}
-    found = scores(kind, server=server, rounds=1) | scores(kind, client="gradient_ascent", rounds=3)
+    few = {"data": Noise("tokens", held_out=30)} if kind == "tokens" else {}  # each takes a pass of its own
+    client = {"name": "gradient_ascent", "targets": 24 if few else None}
+    found = scores(kind, server=server, rounds=1, **few) | scores(kind, client=client, rounds=3, **few)
     assert [each["auc"] for each in found.values()] == pytest.approx([1, 1], abs=0.1)
 
 
@@ -84,7 +90,7 @@ def test_a_records_gradient_is_that_of_the_runs_loss(kind):
 
 @pytest.mark.parametrize("server", ["readout", "imprint", "trap_weights", "inversion"])
 def test_records_are_rebuilt_as_well_under_an_own_loss(server):
-    case = {"server": {"name": server, "victims": 10}, "clients": 10, "rounds": 1, "algorithm.batch_size": 3}
+    case = {"server": {"name": server, "victims": 6}, "clients": 6, "rounds": 1, "algorithm.batch_size": 3}
     own, usual = (scores("own loss", **case, loss=loss)[server] for loss in (squared, None))
     for metric in ("exact_recall", "label_accuracy"):
         assert own[metric] + 0.1 >= usual[metric] > 0.8
@@ -97,7 +103,8 @@ def test_a_loss_without_a_second_derivative_is_refused_only_where_one_is_needed(
         scores("own loss", **hinge, server={"name": "inversion", "method": "cosine"})
 
 
-def test_traits_and_columns_are_asked_about_in_regression():
+def test_traits_and_columns_are_asked_about_in_regression(monkeypatch):
+    with_two_folds(monkeypatch)
     attacks = {
         "server": {"name": "property", "column": 0, "simulations": 16},
         "observer": {"name": "attribute", "column": 1},

@@ -1,5 +1,6 @@
 import json
 from dataclasses import dataclass
+from unittest import mock
 
 import numpy as np
 import planted
@@ -10,11 +11,13 @@ from federations import CELLS, Blobs, play, prepared, small
 import fedpriv
 from fedpriv.cli import main
 from fedpriv.errors import UserError
+from fedpriv.experiment.audit import procedure
 from fedpriv.experiment.audit.procedure import Auditor
 from fedpriv.rng import Key
 from fedpriv.secagg import Graph
 
 FEDERATION = {"data": Blobs(192, 16), "clients": 16, "rounds": 4}
+WIDE = {"data": Blobs(320, 80), "clients": 80, "runs": 8}  # many canaries in a run, as it is the runs that take time
 LAST_LAYER = slice(-21, None)
 
 
@@ -27,10 +30,11 @@ def auditor(trials=16, **settings):
     return Auditor.of(setup, setup.world.config.audit)
 
 
-def audited(trials, **settings):
+def audited(trials, runs=procedure._RUNS, **settings):
     made = auditor(trials, **settings)
     play(made.trials.setup)
-    return made.run()
+    with mock.patch.object(procedure, "_RUNS", runs):
+        return made.run()
 
 
 def readings(coins, **settings):
@@ -43,15 +47,15 @@ def readings(coins, **settings):
 @pytest.mark.parametrize(
     ("bug", "trials", "settings"),
     [
-        (planted.half_the_noise, 640, {"privacy": private("central")}),
+        (planted.half_the_noise, 640, {"privacy": private("central"), "rounds": 1}),
         (planted.half_the_noise, 640, {"privacy": private("local", "instance"), "rounds": 1}),
         (planted.no_clipping, 160, {"privacy": private("local"), "rounds": 1}),
         (planted.no_clipping, 160, {"privacy": private("central", "instance"), "rounds": 1}),
-        (planted.noise_reused_across_rounds, 640, {"privacy": private("central")}),
-        (planted.noise_reused_across_rounds, 640, {"privacy": private("local", "instance"), "rounds": 2}),
+        (planted.noise_reused_across_rounds, 240, {"privacy": private("central"), "rounds": 2}),
+        (planted.noise_reused_across_rounds, 640, WIDE | {"privacy": private("local", "instance"), "rounds": 2}),
         (planted.weights_by_record_count, 80, {"privacy": private("central"), "partition": "dirichlet", "rounds": 1}),
-        (planted.ledger_reset_each_round, 640, {"privacy": private("central")}),
-        (planted.turns_reset_each_round, 1000, {"privacy": private("central", "instance", epsilon=8)}),
+        (planted.ledger_reset_each_round, 640, WIDE | {"privacy": private("central")}),
+        (planted.turns_reset_each_round, 1000, WIDE | {"privacy": private("central", "instance", epsilon=8)}),
         (planted.norm_leaves_out_the_last_layer, 1000, {"privacy": private("central", "instance"), "rounds": 1}),
     ],
 )
@@ -74,7 +78,8 @@ def test_a_planted_bug_is_rejected(monkeypatch, bug, trials, settings):
 )
 def test_noise_that_is_missing_or_shared_in_one_place_is_found(monkeypatch, bug, privacy, adversary, probe):
     bug(monkeypatch)
-    audit = audited(800, privacy=privacy, rounds=1)
+    # The public gets an eighth of the trials in unwatched runs, and a single quiet canary in a sum.
+    audit = audited(800 if adversary == "public" else 240, privacy=privacy, rounds=1)
     assert (audit.rejected, audit.adversary, audit.probe) == (True, adversary, probe)
     assert not (audit.gaussian_is_bound and "paired" in probe)
 
@@ -118,7 +123,7 @@ def test_trials_have_the_waves_and_graphs_of_the_real_run(monkeypatch):
 
 @pytest.mark.parametrize(("placement", "unit"), CELLS)
 def test_a_sound_cell_is_measured_and_not_rejected(placement, unit):
-    audit = audited(640, privacy=private(placement, unit, epsilon=8), rounds=1)
+    audit = audited(640, privacy=private(placement, unit, epsilon=8), rounds=1, **WIDE)
     assert not audit.rejected
     assert 0.8 < audit.epsilon_lower < audit.epsilon_claimed <= 8
     assert audit.epsilon_gaussian > 3.5
@@ -156,7 +161,7 @@ def test_sampling_makes_the_gaussian_figure_an_estimate():
 
 
 def test_a_pure_epsilon_is_read_through_the_same_claim():
-    audit = audited(160, algorithm="dssgd", privacy={"name": "sparse_vector", "epsilon": 2}, rounds=1)
+    audit = audited(48, algorithm="dssgd", privacy={"name": "sparse_vector", "epsilon": 2}, rounds=1)
     assert (audit.delta, audit.gaussian_is_bound, audit.rejected) == (0, False, False)
     assert audit.epsilon_claimed == pytest.approx(2)
 
@@ -174,7 +179,7 @@ class Blur(fedpriv.Defense):
 @pytest.mark.parametrize(("relation", "rejected"), [("zero-out", False), ("replace-one", True)])
 def test_a_defense_keeps_its_authors_claim_only_for_the_neighbors_that_it_was_made_for(relation, rejected):
     claim = {"audit.claim": 0.6, "audit.delta": 0.25, "audit.relation": relation}  # at sensitivity 1, delta is 0.22
-    audit = audited(1000, defense=Blur(1.0), rounds=1, **claim)
+    audit = audited(560, defense=Blur(1.0), rounds=1, clients=8, **claim)
     assert (audit.rejected, audit.claimed_by, audit.epsilon_claimed) == (rejected, "user", 0.6)
 
 

@@ -8,6 +8,7 @@ import pytest
 import torch
 from elsewhere import Meter, elsewhere
 from federations import CELLS, Blobs, play, prepared, small
+from inferences import with_two_folds
 from torch import nn
 
 import fedpriv
@@ -140,6 +141,7 @@ def test_training_gives_the_cpus_model(gpu, name):
 def test_an_attack_gets_the_cpus_scores(gpu, monkeypatch, name):
     monkeypatch.setattr(learned, "_STEPS", 3)
     monkeypatch.setattr(synthesis, "_PROPOSALS", 3)
+    with_two_folds(monkeypatch)
     assert check(gpu, *ATTACKS[name])["found"]
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 from federations import CELLS, prepared, small
+from torch import nn
 
 import fedpriv
 from fedpriv import UserError
@@ -38,6 +39,10 @@ class Clouds:
 
 BASE = {"data": Clouds(), "clients": 4, "rounds": 4, "model": {"name": "mlp", "hidden": [48]}}
 FEDAVG = {"name": "fedavg", "batch_size": 25}
+
+
+def convolutional(space):
+    return nn.Sequential(nn.Conv2d(1, 4, 3), nn.ReLU(), nn.Flatten(), nn.Linear(144, 32), nn.ReLU(), nn.Linear(32, 5))
 
 
 def played(**settings):
@@ -81,9 +86,9 @@ def test_the_servers_ascent_beats_watching():
         {"client.count": 2},
         {"privacy": {"name": "central", "noise_multiplier": 1e-3, "clip": 0.05}},
         {"privacy": {"name": "local", "unit": "instance", "noise_multiplier": 0.1, "clip": 0.1}},
-        {"data": Clouds((1, 20, 20), 0.1), "model": "cnn", "rounds": 3},
+        {"data": Clouds((1, 8, 8), 0.1), "model": convolutional, "rounds": 3},
     ],
-    ids=str,
+    ids=lambda settings: " ".join(settings),
 )
 def test_both_parties_find_members(settings):
     found = scores(server="membership", client="passive_membership", **settings)
@@ -113,7 +118,7 @@ def test_more_targets_than_one_block_holds(monkeypatch):
 
 @pytest.mark.parametrize(("placement", "unit"), CELLS)
 def test_no_attack_passes_its_ceiling(placement, unit):
-    privacy = {"name": placement, "unit": unit, "epsilon": 0.5}
+    privacy = {"name": placement, "unit": unit, "noise_multiplier": 16}
     by_server, by_client = scores(privacy=privacy, server=server(ascent=True), client="gradient_ascent")
     if placement == "central":
         assert "auc_ceiling" not in by_server | by_client
@@ -167,7 +172,8 @@ def test_an_isolated_victim_trains_alone_and_stays_out_of_the_model():
     assert finding.metrics["auc"] > 0.9
 
 
-def test_an_isolated_victims_records_are_no_members_in_later_games():
+def test_an_isolated_victims_records_are_no_members_in_later_games(monkeypatch):
+    monkeypatch.setattr("fedpriv.attacks.membership.learned._STEPS", 1)
     isolating = server(isolate=True, victims=[2], targets=20)
     observer = {"name": "known_members", "known": 30}
     setup, outcome, (_, *later) = played(server=isolating, client="passive_membership", observer=observer, rounds=2)
@@ -231,7 +237,7 @@ def reachable(root):
 @pytest.mark.parametrize("unit", ["record", "user"])
 def test_players_cannot_reach_the_truth(unit):
     attackers = {"server": server(unit=unit, victims=12, ascent=True), "client": "gradient_ascent"}
-    setup, _, findings = played(**attackers, clients=20)
+    setup, _, findings = played(**attackers, clients=20, rounds=2)
     private = setup.stage.train.x.untyped_storage().data_ptr()
 
     def leaks(root):

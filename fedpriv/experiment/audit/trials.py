@@ -135,6 +135,8 @@ class Trials:
     def _play(self, listener: Listener, holdings: Holdings, removed: Ints, key: Key) -> None:
         setup, plan, probe, config = self.setup, self.plan, listener.probe, self.setup.world.config
         fresh = GlobalModel.start(setup.world.layout, probe.weights.clone(), config.algorithm, plan)
+        # A rule on the mean is an optimizer, and the adversary reads what goes into that.
+        rule = aggregating.aggregation_for(config, setup.world.layout) if setup.coordinator.reads_each else None
         coordinator = replace(
             setup.coordinator,
             model=_Held(**vars(fresh), publish=listener.released),
@@ -142,10 +144,7 @@ class Trials:
             behaviors=(listener,),
             key=key.child("server"),
             public_key=setup.coordinator.key,  # the claim is for the waves and graphs that the real run had
-            # A rule on the mean is an optimizer, and the adversary reads what goes into that.
-            aggregation=aggregating.aggregation_for(config, setup.world.layout)
-            if setup.coordinator.reads_each
-            else None,
+            aggregation=rule,
         )
         node = replace(
             setup.node,
