@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from omegaconf import OmegaConf
 from pydantic import TypeAdapter, ValidationError
 from safetensors.torch import save_file
 from torch import nn
@@ -24,7 +25,6 @@ from fedpriv.features import Extracted
 from fedpriv.results.breakdown import Breakdown
 from fedpriv.results.files import is_leftover, replacing, sync, write_text, writing
 from fedpriv.results.summary import RoundLine, Summary
-from fedpriv.yamlfile import yaml_text
 
 CONFIG, SUMMARY, ROUNDS, MODEL = "config.yaml", "summary.json", "rounds.jsonl", "model.safetensors"
 ATTACKS, UPDATES, TABLE, REPORT = "attacks", "updates.safetensors", "results.csv", "report.html"
@@ -78,7 +78,7 @@ class Folder:
             path.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise UserError(f"out: cannot create {path} ({error.strerror}). Choose another folder.") from error
-        write_text(path / CONFIG, yaml_text(config))
+        write_text(path / CONFIG, OmegaConf.to_yaml(dict(config)))
         return Folder(path)
 
     @property
@@ -141,7 +141,7 @@ class Folder:
             breakdown.save(draft)
 
     def write_replay(self, attacker: Mapping[str, Any]) -> None:
-        write_text(self.path / REPLAY, yaml_text(attacker))
+        write_text(self.path / REPLAY, OmegaConf.to_yaml(dict(attacker)))
 
     def write_attack(self, name: str, arrays: Mapping[str, NDArray[Any]]) -> None:
         with replacing(self.path / ATTACKS / f"{name}.npz") as draft:
