@@ -6,17 +6,16 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from peers.job import Job, Turns
-
-from fedpriv.space import Space
-
-BUILT_IN = {"mlp": Mlp, "cnn": Cnn, "cifar_cnn": CifarCnn, "resnet": ResNet, "lstm": Lstm}
-
 from torch import nn
 
 import fedpriv
 from fedpriv.data import Dataset, Records
 from fedpriv.experiment.progress import Progress
+from fedpriv.models import CifarCnn, Cnn, Lstm, Mlp, ResNet
 from fedpriv.results.summary import RoundLine
+from fedpriv.space import Space
+
+BUILT_IN = {"mlp": Mlp, "cnn": Cnn, "cifar_cnn": CifarCnn, "resnet": ResNet, "lstm": Lstm}
 
 
 @dataclass(frozen=True)
