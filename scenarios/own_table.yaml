@@ -26,5 +26,5 @@ arms:
   none: {privacy: none, algorithm.lr: 0.003}
   secure-sum-only: {privacy: none, secure_aggregation: ideal, algorithm.lr: 0.003}
   central: {privacy: central, algorithm.lr: 0.003}
-  distributed: {privacy: distributed, algorithm.lr: 0.01}
+  distributed: {privacy: distributed, algorithm.lr: 0.003}
   local: {privacy: local, algorithm.lr: 0.01}
