@@ -144,8 +144,9 @@ def main() -> None:
         ray.init(launch.cluster, runtime_env={"env_vars": {"PYTHONPATH": os.environ["PYTHONPATH"]}})
     clients = _Courier(ray.put(parcel))
     del parcel  # it holds all the records
+    machines = ray.nodes()  # type: ignore[no-untyped-call]
     try:
-        share = launch.share([machine["Resources"] for machine in ray.nodes() if machine["Alive"]])
+        share = launch.share([machine["Resources"] for machine in machines if machine["Alive"]])
     except UserError as error:
         run.recv()
         run.send([_as_error(error)])
