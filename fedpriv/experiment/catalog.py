@@ -4,8 +4,9 @@ from difflib import get_close_matches
 from functools import cache
 from pathlib import Path
 
+import yaml
+
 from fedpriv.errors import UserError
-from fedpriv.yamlfile import read_yaml
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 _ROOT = _PACKAGE if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent  # a wheel, or a checkout
@@ -54,7 +55,7 @@ def descriptions(key: str) -> dict[str, str]:
 
 def about(path: Path) -> dict[str, str]:
     """What a shipped scenario says of itself: its `title` and `question`, the data that it `needs`, what it `takes`."""
-    return dict(read_yaml(path)["about"])
+    return dict(yaml.safe_load(path.read_bytes())["about"])  # `read_yaml` would make the listing slow
 
 
 def suggest(wrong: str, known: list[str]) -> str:
