@@ -93,6 +93,12 @@ def frozen_statistics():
     return nn.Sequential(*stem, nn.Flatten(), nn.Linear(27, CLASSES))
 
 
+def frozen_stem():
+    """The first layer that trains is a norm, whose input needs no gradient."""
+    stem = [nn.Conv2d(2, 4, 3, 2).requires_grad_(False), nn.GroupNorm(2, 4), nn.ReLU()]
+    return nn.Sequential(*stem, nn.Flatten(), nn.Linear(36, CLASSES))
+
+
 def built_in(choice, shape):
     return lambda: choice.build(Space(shape, CLASSES)), shape
 
@@ -107,7 +113,7 @@ MODELS = {
     "resnet": built_in(models.ResNet(width=4), (3, 6, 6)),
     **{
         build.__name__: (build, (2, 8, 8))
-        for build in (own_mlp, own_cnn, tied_and_frozen, sequence, ragged, cropped, frozen_statistics)
+        for build in (own_mlp, own_cnn, tied_and_frozen, sequence, ragged, cropped, frozen_statistics, frozen_stem)
     },
 }
 

@@ -25,7 +25,8 @@ class _ChannelNorm(Layer, ABC):
         if self.weight is None or self.bias is None or context.by_record:
             return self._in_two_steps(context, wanted, inputs[0])
         affine = context.stacked(self.weight), context.stacked(self.bias)
-        out, fused = by_autograd(partial(self._normalized, context), (wanted[0], True, True), inputs[0], *affine)
+        # In channels-last layout, torch's group norm crashes the process unless the input's gradient is asked for too.
+        out, fused = by_autograd(partial(self._normalized, context), (True, True, True), inputs[0], *affine)
 
         def backward(g: Tensor) -> list[Tensor | None]:
             back, of_weight, of_bias = fused(g)
