@@ -18,10 +18,16 @@ _MOST_LISTED = 10
 def remarks_on_dealing(train: Records, dealt: Holdings, plan: Plan) -> Iterator[str]:
     if len(dealt.rows) < len(train):
         yield f"The partition deals {len(dealt.rows):,} of the {len(train):,} training records. The rest go unused."
-    if train.user is not None and plan.claim is not None and plan.claim.unit == "instance":
-        most = np.unique(train.user[dealt.rows], return_counts=True)[1].max()
-        if most > 1:
+    if train.user is None or plan.claim is None:
+        return
+    users = np.unique(train.user[dealt.rows], return_inverse=True)[1]
+    if plan.claim.unit == "instance":
+        if (most := np.bincount(users).max()) > 1:
             yield f"Epsilon covers one record, and a user has up to {most:,}."
+        return
+    pairs = np.unique(users * dealt.clients + np.arange(dealt.clients).repeat(dealt.sizes))
+    if (most := np.bincount(pairs // dealt.clients).max()) > 1:
+        yield f"Epsilon covers one client, and a user's records lie with up to {most:,}."
 
 
 def remarks_on(running: Mapping[Member, object], plan: Plan) -> Iterator[str]:

@@ -121,7 +121,8 @@ class World:
         refusals.check_defense(config, plan)
         keys = (*_MECHANISM, *(key for key in ("loss", "aggregator") if getattr(config, key) is not None))
         mechanism = [choices.describe(key, getattr(config, key)) for key in keys]
-        plan = replace(plan, salt=repr([*mechanism, config.batch_norm, config.federation_seed]))
+        balanced = ["balanced"] * bool(self.dataset.space.class_shares)  # a key of the data, but it changes the loss
+        plan = replace(plan, salt=repr([*mechanism, *balanced, config.batch_norm, config.federation_seed]))
         plan, masks = plan.for_secure_sums() if config.secure else plan, config.secure_aggregation == "protocol"
         return Terms(plan, config.secure, config.defense, masks, config.bind_masks, config.threat)
 
