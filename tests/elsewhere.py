@@ -26,6 +26,7 @@ aten = torch.ops.aten
 
 _FACTORIES = "empty empty_strided arange eye linspace logspace randperm tril_indices triu_indices scalar_tensor"
 _INDEXING = {aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_}
+_PRODUCTS = {aten.mm, aten.addmm, aten.bmm, aten.baddbmm, aten.mv, aten.dot}
 _COPIES = {aten.copy_, aten._to_copy}
 # On CUDA these read a size, an error code or a range on the host, though torch has no tag that says so.
 _UNTAGGED_WAITS = {aten._linalg_check_errors, aten._linalg_svd, aten._linalg_eigh, aten.linalg_lstsq, aten.histc}
@@ -162,6 +163,8 @@ def _check(op, args, flat):
         raise NotImplementedError(f"Could not run '{op.name()}' with arguments from the '{DEVICE.type}' backend.")
     if any(isinstance(each, torch.Generator) for each in flat):
         raise RuntimeError(f"Expected a '{DEVICE.type}' device type for generator but found 'cpu'")
+    if op.overloadpacket in _PRODUCTS and not args[0].is_floating_point():
+        raise NotImplementedError(f"{op} is not implemented for {args[0].dtype} on this device")
     if op.overloadpacket in _COPIES:
         return
     local = [each for each in flat if isinstance(each, torch.Tensor) and not isinstance(each, _Remote)]

@@ -69,6 +69,7 @@ def test_factories_views_vmap_and_optimizers_work(gpu):
         lambda there: torch.ones(2)[there.long()],
         lambda there: there.index_select(0, torch.tensor([0])),
         lambda there: there.normal_(generator=torch.Generator()),
+        lambda there: there.long() @ there.long(),
         lambda there: there.numpy(),
         lambda there: np.asarray(there),
         lambda there: there.to_mkldnn(),
