@@ -191,7 +191,7 @@ def test_the_restart_with_the_lowest_loss_wins(monkeypatch):
     def search(network, records, attempts, steps):
         return Outcome(X[:3, None], Y[:3, None], torch.tensor([torch.nan, 1.0, 2.0]))
 
-    monkeypatch.setitem(attack._METHODS, "default", (search, 1))
+    monkeypatch.setitem(attack._SEARCHES, "default", search)
     (guess,) = Inversion(restarts=3).reconstruct([send(prior_for(), X[:1], Y[:1])], prior_for(), KEY)
     assert torch.equal(guess.x, X[1:2])
 
@@ -204,7 +204,7 @@ def test_labels_of_a_batch_are_recovered(defense):
 
 
 def test_heavy_noise_gives_the_prior_without_a_search(monkeypatch):
-    monkeypatch.setitem(attack._METHODS, "default", (lambda *_: pytest.fail("searched"), 1))
+    monkeypatch.setitem(attack._SEARCHES, "default", lambda *_: pytest.fail("searched"))
     seen = send(prior_for(), X[:2], Y[:2], update_clip=1.0, noise=7.0)
     (guess,) = Inversion().reconstruct([seen], prior_for(), KEY)
     assert error_left(guess, X[:2]) == pytest.approx(1, abs=0.05)

@@ -82,7 +82,8 @@ def test_a_finished_run_is_attacked_with_held_out_non_members(tmp_path):
     assert ((arrays["client"] >= 0) == arrays["member"]).all()
 
 
-def test_shadows_get_no_private_record_but_the_targets():
+def test_shadows_get_no_private_record_but_the_targets(monkeypatch):
+    monkeypatch.setattr("fedpriv.attacks.membership.learned._STEPS", 1)  # their scores do not matter here
     given, real = [], ShadowTrainer.train
 
     def spy(self, x, y, inside, key):
