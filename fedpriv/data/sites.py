@@ -1,9 +1,12 @@
 """A partition for a few institutions that each hold the records of many people."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from fedpriv.data.holdout import Rows, hash_names, mix
 from fedpriv.data.partitions import Holdings, Iid, Natural
 from fedpriv.data.records import Records
 from fedpriv.rng import Key
@@ -24,11 +27,18 @@ class Sites:
     def split(self, train: Records, clients: int | None, key: Key) -> Holdings:
         rows = np.arange(len(train))
         if train.user is not None and not self.all_records:
-            shuffled = key.child("record of each user").generator().permutation(rows)
-            rows = shuffled[np.unique(train.user[shuffled], return_index=True)[1]]
+            rows = _one_each(train.user, key.child("record of each user"))
         y = train.y[rows]  # it stands in for the inputs too, so that none is copied
         if train.site is None:
             dealt = Iid().split(Records(y, y), clients or min(_UNNAMED_SITES, len(rows)), key)
         else:
             dealt = Natural().split(Records(y, y, user=train.site[rows]), clients, key)
         return Holdings(rows[dealt.rows], dealt.offsets)
+
+
+def _one_each(users: NDArray[Any], key: Key) -> Rows:
+    """Each user draws by name. In one shuffle of all rows, a user's count would move every other user's draw."""
+    names, counts = np.unique(users, return_counts=True)
+    lots = mix(hash_names(names) ^ np.frombuffer(key.secret[:8], "<u8")) % counts.astype(np.uint64)
+    rows: Rows = np.argsort(users, kind="stable")[counts.cumsum() - counts + lots.astype(np.int64)]
+    return rows

@@ -58,3 +58,15 @@ def test_a_site_is_one_whatever_its_spelling_and_is_the_group_by_default():
 def test_a_wrong_site_column_is_refused(rows, roles, message):
     with pytest.raises(UserError, match=message):
         load(rows, **roles)
+
+
+def test_one_persons_rows_do_not_decide_which_rows_the_others_give():
+    def given(rows):
+        train = load(rows, user="patient", site="hospital").train
+        chosen = Sites().split(train, None, KEY).rows
+        return dict(zip(train.user[chosen].tolist(), train.x[chosen, 0].tolist(), strict=True))
+
+    before = given(VISITS)
+    person = min(before)
+    for rows in (VISITS[VISITS.patient != person], VISITS.drop(index=3 * person)):
+        assert given(rows) | {person: None} == before | {person: None}
