@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
+from scipy.special import ndtri
 
 from fedpriv.privacy.guarantee import epsilon_text
 from fedpriv.report.arms import grouped
@@ -16,6 +17,7 @@ from fedpriv.report.blocks import Cell, Chart, Note, Tone
 from fedpriv.report.charts import Axis, Guide, Series, chart
 from fedpriv.report.words import percent
 from fedpriv.results import Run
+from fedpriv.scoring.intervals import TAIL
 from fedpriv.scoring.membership import non_members_to_resolve, roc
 
 CEILING = (
@@ -64,6 +66,14 @@ class Detection(Attack):
             any(scores[f"{key}_low"] > scores[f"{key}_ceiling"] for key in keys if f"{key}_ceiling" in scores)
             for scores in self.scores
         )
+
+    def may_be_luck(self, tries: int) -> bool:
+        """Whether it won, but neither one repeat nor all together would at Bonferroni's level for so many tries."""
+        if not self.wins or self.breaches() or tries < 2:
+            return False
+        bar = ndtri(TAIL / tries) / ndtri(TAIL)
+        margins = [(scores["auc"] - 0.5) / max(scores["auc"] - scores["auc_low"], 1e-9) for scores in self.scores]
+        return bool(max(*margins, sum(margins) / len(margins) ** 0.5) < bar)
 
     def ceiling(self, metric: str) -> str:
         """The highest over the repeats, as their epsilon is the worst."""

@@ -8,9 +8,12 @@ from fedpriv.report.arms import Arm, by_measure, grouped, names
 from fedpriv.report.audit import audits_of
 from fedpriv.report.blocks import Note
 from fedpriv.report.choice import is_doubted
+from fedpriv.report.detection import Detection
 from fedpriv.report.guarantees import is_weak
 from fedpriv.report.kinds import Unknown, attacks_on
 from fedpriv.report.words import span
+
+_MOST_NAMED = 4
 
 
 def note(arms: Sequence[Arm]) -> Note:
@@ -20,7 +23,12 @@ def note(arms: Sequence[Arm]) -> Note:
 def _among(some: Sequence[Arm], arms: Sequence[Arm]) -> str:
     if len(arms) == 1:
         return ""
-    return " in every arm" if len(names(some)) == len(arms) else f" in {len(names(some))} of {len(arms)} arms"
+    quoted = [f"“{name}”" for name in names(some)]
+    if len(quoted) == len(arms):
+        return " in every arm"
+    if len(quoted) > _MOST_NAMED:
+        return f" in {len(quoted)} of {len(arms)} arms"
+    return " in " + " and ".join(filter(None, [", ".join(quoted[:-1]), quoted[-1]]))
 
 
 def _proven(arms: Sequence[Arm]) -> str:
@@ -42,12 +50,19 @@ def _proven(arms: Sequence[Arm]) -> str:
 
 def _measured(arms: Sequence[Arm]) -> str:
     judged = [attack for arm in arms for attack in attacks_on(arm) if attack.main]
-    won = (attack for attack in judged if attack.wins or attack.outcome()[1] == "alarm")
+    tries = sum(len(attack.runs) for attack in judged if isinstance(attack, Detection))
+    lucky = [attack for attack in judged if isinstance(attack, Detection) and attack.may_be_luck(tries)]
+    won = (attack for attack in judged if (attack.wins or attack.outcome()[1] == "alarm") and attack not in lucky)
     sentences = []
     for (party, question), some in grouped(won, lambda attack: (attack.party, attack.question)).items():
         where = _among([attack.arm for attack in some], arms)
         where += ", though not in every repeat" * all(0 < attack.wins < len(attack.runs) for attack in some)
         sentences.append(f"When {party} attacked, it learned about {question}{where}.")
+    for (party, question), some in grouped(lucky, lambda attack: (attack.party, attack.question)).items():
+        sentences.append(
+            f"When {party} attacked, it may have learned about {question}{_among([each.arm for each in some], arms)}, "
+            f"but by so little that one of the {tries} tries on this page could do so by chance."
+        )
     if judged and not sentences:
         sentences.append("No attack clearly succeeded, which is no proof of privacy.")
     if passed := [

@@ -20,7 +20,7 @@ def classed(run, **classes):
     return having(run, **{"class": table(classes)})
 
 
-def test_the_gist_counts_what_is_proven_and_what_leaked(run, report):
+def test_the_gist_names_what_is_proven_and_what_leaked(run, report):
     page = report(
         run("plain", attack={"beats": True}),
         run("central", "central", attack={"beats": True}, accuracy=0.8),
@@ -28,8 +28,9 @@ def test_the_gist_counts_what_is_proven_and_what_leaked(run, report):
     )
     assert page.note("In short") == (
         "In short. A limit (ε = 2 to 20, weak at its upper end) is proven on what other clients and the public can "
-        "learn in 2 of 3 arms, and on what the server can in 1 of 3 arms. When the server attacked, it learned about "
-        "training records in 2 of 3 arms. Accuracy was 90.0% without protection, and 50.0% to 80.0% with protection."
+        "learn in “central” and “local”, and on what the server can in “local”. When the server attacked, it learned "
+        "about training records in “plain” and “central”. Accuracy was 90.0% without protection, and 50.0% to 80.0% "
+        "with protection."
     )
     topics = [page.text.index(each) for each in ("Who can learn what No", "What is proven", "What was measured")]
     assert topics == sorted(topics)
@@ -85,7 +86,7 @@ def test_a_doubtful_epsilon_is_never_recommended(run, report, flaw):
     page = report(Run(best.folder, "best"), run("a", "local"), run("b", "local", accuracy=0.5))
     assert "best" not in " ".join(page.rows(NOBODY))
     assert "does not count" in page.text
-    assert ("in 1 of 3 arms is in doubt" in page.note("In short")) == ("vouched_by" in flaw)
+    assert ("in “best” is in doubt" in page.note("In short")) == ("vouched_by" in flaw)
 
 
 def test_arms_on_other_data_are_no_rivals(run, report):

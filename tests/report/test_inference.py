@@ -119,6 +119,17 @@ def test_only_a_whole_interval_above_the_ceiling_raises_the_alarm(run, report, d
     assert ("above the DP ceiling in 1 of 2 repeats" in page.rows("a")[0]) == above
 
 
+@pytest.mark.parametrize(
+    ("shifts", "may_be_luck"), [([9, 0, 0], True), ([9, 9, 9], False), ([20, 0, 0], False)], ids=str
+)
+def test_the_gist_doubts_a_win_that_one_of_many_tries_could_reach(run, report, drawn, shifts, may_be_luck):
+    runs = [run("a", attacks={"x": coins(shift)}) for shift in shifts]
+    page = report(*runs, *(run("b", attacks={"x": coins(0)}) for _ in range(3)))
+    assert "leak in" in page.rows("a")[0]
+    assert ("one of the 6 tries" in page.note("In short")) == may_be_luck
+    assert ("it learned about" in page.note("In short")) != may_be_luck
+
+
 def test_a_tpr_alone_can_break_the_ceiling(run, report, drawn):
     found = coins(60, targets=800, epsilon=1.0, randomized=0.0)
     assert found[0]["auc_high"] < found[0]["auc_ceiling"]
