@@ -2,9 +2,9 @@ about:
   title: Does correlated noise pay?
   question: When the cohorts are no secret, how much accuracy does correlated noise win back at the same epsilon?
   needs: >-
-    data.path=FILE, an npz of images with the arrays x_train, y_train, user_train, x_test and y_test. It was tuned for
-    MNIST with QMNIST's writers as users, a file that you must build
-  takes: about a minute
+    an npz of images, as data.path=FILE, with the arrays x_train, y_train, user_train, x_test and y_test. It was tuned
+    for MNIST with QMNIST's writers as users, a file that you must build
+  takes: under a minute
   note: >-
     Each writer is a client. The arm with secret cohorts makes a stronger assumption than the others.
     Each arm's clip and learning rate were tuned on validation data of MNIST's writers with equal effort.

@@ -2,8 +2,8 @@ about:
   title: Which users pay for privacy?
   question: Does user-level DP cost outlying writers more than typical ones, and would they do better on their own?
   needs: >-
-    data.path=FILE, an npz of images with the arrays x_train, y_train, user_train, x_test and y_test. It was tuned for
-    MNIST with QMNIST's writers as users, a file that you must build
+    an npz of images, as data.path=FILE, with the arrays x_train, y_train, user_train, x_test and y_test. It was tuned
+    for MNIST with QMNIST's writers as users, a file that you must build
   takes: under a minute
   note: >-
     Each writer is a client, and holds back a quarter of its records to be scored on. Each arm's clip and learning rate

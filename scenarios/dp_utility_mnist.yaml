@@ -2,7 +2,7 @@ about:
   title: Instance-level DP on MNIST
   question: How accurate can a model of the digits be at each epsilon, with no outside data?
   needs: all of MNIST, which is downloaded once, or read from data.path=FOLDER
-  takes: a few minutes
+  takes: about 3 minutes
   note: The rounds, batches, clip and learning rates were chosen on validation data.
 data: mnist
 features: scattering

@@ -87,7 +87,7 @@ def run(folder, tmp_path, monkeypatch):
 
 
 def needs_a_file(name):
-    return catalog.about(catalog.find("scenario", name))["needs"].startswith(("data.path", "your"))
+    return "data.path=FILE" in catalog.about(catalog.find("scenario", name))["needs"]
 
 
 @pytest.mark.parametrize("name", catalog.files("scenario"))
