@@ -78,8 +78,9 @@ def test_a_planted_bug_is_rejected(monkeypatch, bug, trials, settings):
 )
 def test_noise_that_is_missing_or_shared_in_one_place_is_found(monkeypatch, bug, privacy, adversary, probe):
     bug(monkeypatch)
-    # The public gets an eighth of the trials in unwatched runs, and a single quiet canary in a sum.
-    audit = audited(800 if adversary == "public" else 240, privacy=privacy, rounds=1)
+    monkeypatch.setattr(procedure, "_UNWATCHED_EFFORT", 1)  # or the watched runs would take eight times as long
+    trials = 800 if privacy["name"] == "central" else 100 if adversary == "public" else 240  # a sum has one quiet seat
+    audit = audited(trials, privacy=privacy, rounds=1)
     assert (audit.rejected, audit.adversary, audit.probe) == (True, adversary, probe)
     assert not (audit.gaussian_is_bound and "paired" in probe)
 
