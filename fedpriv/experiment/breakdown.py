@@ -84,8 +84,7 @@ def _train_each(
         batch = min(world.config.personal.batch_size, len(rows))
         groups.append(Group(shuffled_batches(rows, len(rows), batch, epochs * math.ceil(len(rows) / batch), key), key))
     weights, model = world.layout.read(start), copy.deepcopy(start).eval()
-    placed, example = copy.deepcopy(world.model).to(node.device), world.dataset.space.blank(2).to(node.device)
-    engine = engine_for(placed, example, loss=world.loss)  # the algorithm's may not be SGD
+    engine = engine_for(*world.placed(), loss=world.loss)  # the algorithm's may not be SGD
     for updates in replace(node, engine=engine, plan=replace(node.plan, rule=Rule(lr))).train(weights, groups):
         for position, index in enumerate(updates.groups.tolist()):
             own = weights - updates.full(torch.tensor([position]))[0].cpu()

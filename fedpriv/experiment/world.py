@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from fedpriv.behaviors import Record
 from fedpriv.data import Dataset, Holdings
@@ -89,8 +89,21 @@ class World:
     @cached_property
     def engine(self) -> Engine:
         """What the clients train with, on the device."""
+        return self.config.algorithm.engine(*self.placed(), self.loss)
+
+    def placed(self) -> tuple[nn.Module, Tensor]:
+        """A copy of the initial model on the device, and a blank batch for it."""
         model, example = copy.deepcopy(self.model).to(self.device), self.dataset.space.blank(2).to(self.device)
-        return self.config.algorithm.engine(model, example, self.loss)
+        if not example.is_cpu:
+            labels = example.new_zeros(2, dtype=self.dataset.train.y.dtype)
+            try:
+                self.loss(copy.deepcopy(model).eval()(example), labels)
+            except RuntimeError as error:
+                raise UserError(
+                    f"device: the model or its loss fails on {self.device} ({error}). "
+                    "Make their tensors on the device of their inputs, or use device=cpu."
+                ) from error
+        return model, example
 
     def own_key(self, role: str) -> Key:
         """An adversary's own randomness."""

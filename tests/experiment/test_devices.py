@@ -16,6 +16,7 @@ from fedpriv.attacks.membership import learned, synthesis
 from fedpriv.data import Dataset, Records
 from fedpriv.experiment import devices
 from fedpriv.experiment.audit.procedure import Auditor
+from fedpriv.experiment.breakdown import break_down
 from fedpriv.experiment.training import train
 from fedpriv.rng import Key
 from fedpriv.space import Space
@@ -201,3 +202,22 @@ def test_attacks_keep_recurrent_layers_from_cudnn(monkeypatch):
     }
     assert len(played("cpu", **IMAGES, model=RowReader, **attackers)["found"]) == 4
     assert not refused
+
+
+def test_personal_models_get_the_cpus_scores(gpu):
+    def scores(device):
+        personal = {"models": True, "hold_back": 0.2, "local_epochs": 2}
+        setup = prepared(personal=personal, clients=3, rounds=1, device=device)
+        return break_down(setup, train(setup, lambda line: None)[0]).table("personal")
+
+    assert scores("cuda").equals(scores("cpu"))
+
+
+class HostBound(nn.Linear):
+    def forward(self, x):
+        return super().forward(x) * torch.ones(3)
+
+
+def test_a_model_that_makes_host_tensors_is_refused_with_a_way_out(gpu):
+    with pytest.raises(fedpriv.UserError, match=r"device: the model or its loss fails on .* device=cpu"):
+        prepared(model=HostBound(8, 3), device="cuda")
