@@ -18,28 +18,31 @@ from fedpriv.rng import Key
 
 EVERYWHERE = {"rounds": 2, "repeats": 1, "eval_every": 0, "seed": 0, "workers": 1}
 DIGITS = {"data": "npz", "data.path": "digits.npz"}  # small ones, which also stand in for what needs a download
-REDUCED = {  # where an attack costs much at any size, only some arms run
+REDUCED = {  # all arms are resolved, but of the costly ones only some run
     "attribute_inference": {"arms": ["local-instance"], "observer.targets": 40, "rounds": 1},
-    "audit": DIGITS | {"clients": 10, "audit.trials": 16, "rounds": 1},
+    "audit": DIGITS | {"arms": ["local-user", "central-instance"], "clients": 10, "audit.trials": 16, "rounds": 1},
     "broken_trust": DIGITS
     | {"arms": ["half-collude", "sybils", "no-dp-dead-models"], "clients": 20, "cohort": 10, "server.victims": 1},
-    "class_inversion": DIGITS | {"clients": 4, "cohort": 4, "observer.steps": 2, "client.steps": 2},
+    "class_inversion": DIGITS
+    | {"arms": ["gan", "central-user"], "clients": 4, "cohort": 4, "client.steps": 2}
+    | {"observer": {"labels": [3], "samples": 8, "steps": 2}},
     "convex_baselines": DIGITS | {"arms": ["none", "gradient-2", "output-2", "objective-2"], "rounds": 1},
     "correlated_noise": {"data.path": "writers.npz", "rounds": 4},
     "disparate_impact": DIGITS | {"algorithm.batch_size": None},
     "disparate_impact_writers": {"data.path": "writers.npz", "cohort": 30, "personal.clients": 2},
-    "distributed_dp": DIGITS | {"clients": 50, "cohort": 20, "rounds": 1},
-    "dp_placement": DIGITS | {"clients": 150, "cohort": 20, "server.victims": 1},
+    "distributed_dp": DIGITS
+    | {"arms": ["central", "16-bits-gaussian", "12-bits"], "clients": 50, "cohort": 20, "rounds": 1},
+    "dp_placement": DIGITS | {"clients": 150, "cohort": 5, "server.victims": 1, "model.hidden": [8]},
     "dp_placement_mnist": DIGITS | {"clients": 150, "cohort": 20},
     "dp_utility": DIGITS,
     "dp_utility_cifar10": DIGITS | {"features": "none"},  # the backbone has its own tests
     "dp_utility_fashion": DIGITS,
     "dp_utility_mnist": DIGITS,
-    "dssgd": DIGITS | {"rounds": 1, "clients": 2, "partition.records": 20},
+    "dssgd": DIGITS | {"arms": ["centralized", "upload-0.1"], "rounds": 1, "clients": 2, "partition.records": 20},
     "dssgd_leakage": DIGITS
     | {"arms": ["members-private-10", "read-0.1", "steal-private-10"], "rounds": 1, "clients": 2}
-    | {"server": {"victims": 1, "targets": 40}},
-    "dssgd_private": DIGITS | {"rounds": 1, "clients": 4},
+    | {"server": {"victims": 1, "targets": 40}, "model.hidden": [8]},
+    "dssgd_private": DIGITS | {"arms": ["no-noise", "per-parameter-10", "total-8"], "rounds": 1, "clients": 4},
     "gradient_ascent": DIGITS
     | {"arms": ["avg-server-both", "local-passive", "distributed-client-ascent"]}
     | {"client.targets": 40, "server.targets": 40, "algorithm.batch_size": None},
@@ -50,7 +53,7 @@ REDUCED = {  # where an attack costs much at any size, only some arms run
     | {"arms": ["brief", "private"], "rounds": 1, "algorithm.batch_size": None}
     | {"observer": {"targets": 40, "shadows": 8, "attacks": ["loss_threshold", "rmia"]}},
     "own_table": {"data": {"path": "visits.csv", "label": "ill", "site": "site", "user": "patient"}}
-    | {"server.rounds": [1], "model.hidden": [32], "algorithm.batch_size": None},
+    | {"arms": ["none", "distributed"], "server.rounds": [1], "model.hidden": [8], "algorithm.batch_size": None},
     "placement_under_attack": DIGITS | {"clients": 300, "rounds": 1, "cohort": 10, "model.hidden": [80]},
     "property_inference": DIGITS
     | {"arms": ["none", "distributed-user", "class-local-instance"], "clients": 20, "server.simulations": 4},
@@ -97,8 +100,8 @@ def test_a_shipped_scenario_answers_its_question_in_a_report(name, run):
     table, page = result.table.set_index("arm"), unescape(result.report.read_text())
     assert list(table.index) == REDUCED[name].get("arms", list(full_size.arms))
     assert table.accuracy.between(0, 1).all()
-    assert result.about["question"].endswith("?")
-    assert all(text in page for text in (result.about["question"], *table.index))
+    assert full_size.about["question"].endswith("?")
+    assert all(text in page for text in (full_size.about["question"], *table.index))
     if name == "placement_under_attack":
         check_that_only_noise_before_the_server_stops_it(table, page)
 
@@ -119,7 +122,7 @@ def test_a_scenario_without_its_data_says_what_it_needs(name):
 
 def test_the_example_of_a_new_defense_runs(run, monkeypatch, capsys):
     reduced = DIGITS | {"clients": 150, "cohort": 5, "rounds": 2, "repeats": 1, "server.victims": 1}
-    reduced |= {"parties": {"malicious": {"server": "imprint", "first_round": 2}}}
+    reduced |= {"model.hidden": [16], "parties": {"malicious": {"server": "imprint", "first_round": 2}}}
     monkeypatch.setattr(fedpriv, "run", lambda **settings: run(**settings | reduced))
     table = runpy.run_path(str(Path(__file__).parents[2] / "examples/new_defense.py"))["result"].table.set_index("arm")
     assert table["readout.psnr"]["undefended"] > table["readout.psnr"]["squash"]
