@@ -161,7 +161,7 @@ class Trials:
                 coordinator.play(np.setdiff1d(cohort, removed, assume_unique=True), nodes.exchange)
                 listener.end_round()
 
-        run_in_process(server_app(program), client_app(node), config.nodes)
+        run_in_process(server_app(program), client_app(node), config.nodes, copies=False)
 
     def seconds(self, seats: Seats) -> float:
         """A rough forecast for one run. It reads no clock, so that a seed gives the same audit on any machine."""
