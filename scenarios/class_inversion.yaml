@@ -2,7 +2,7 @@ about:
   title: What does a class look like?
   question: Can an adversary with no record of a class draw it from the model, and does DP prevent that?
   needs: nothing; its data comes with the install
-  takes: about 2 minutes
+  takes: about a minute
   note: >-
     These pictures are class prototypes, and nobody's record. DP is meant to let a model learn what many records share,
     so a useful private model still yields them. They matter where a class is one person, as with faces.

@@ -2,7 +2,7 @@ about:
   title: Who was in the training data?
   question: How well can someone with only the released model tell its training records, as the model overfits?
   needs: nothing; its data comes with the install
-  takes: about 2 minutes
+  takes: about a minute
   note: >-
     Half of the training records are set aside for the attacker, so its shadow models have as much data as the run.
     The private arm's clip and learning rate were tuned on validation data. The others share a rate that overfits.

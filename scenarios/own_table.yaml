@@ -3,7 +3,7 @@ about:
   question: A few institutions train one model on their rows. Where should the noise go, what does each choice cost, and what gets out without it?
   needs: >-
     your table, as data.path=FILE data.label=COLUMN. Add data.site=COLUMN if it says who holds each row, and
-    data.user=COLUMN if a person can have several rows
+    data.user=COLUMN if a person can have several rows. To predict a number and not a class, add server=membership
   takes: a few minutes
   note: >-
     Each site is a client; with no site column, the rows are dealt at random. Epsilon protects one row. Where a column

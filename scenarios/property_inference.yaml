@@ -2,7 +2,7 @@ about:
   title: Can the server tell what kind of records a client holds?
   question: Does a guarantee for each record hide a property that all of a client's records share?
   needs: nothing; its data comes with the install
-  takes: about a minute
+  takes: under a minute
   note: >-
     A coin gives each client either its bold digits or its thin ones, which has nothing to do with their labels. In the
     class arms it decides whether the client holds any 3s. Only user-level DP puts a ceiling on this attack, and central
