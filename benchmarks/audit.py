@@ -16,9 +16,10 @@ from dp_accounting import get_epsilon_gaussian, get_sigma_gaussian
 
 from fedpriv.cli.overrides import parse
 from fedpriv.experiment.audit.procedure import Auditor
-from fedpriv.experiment.scenario import read_scenario
-from fedpriv.experiment.setup import World, set_up
-from fedpriv.experiment.training import train
+from fedpriv.experiment.keys.scenario import read_scenario
+from fedpriv.experiment.running.training import train
+from fedpriv.experiment.staging.setup import set_up
+from fedpriv.experiment.staging.world import World
 from fedpriv.rng import Key
 from fedpriv.scoring.audit import Pilot, Scores, judge
 from fedpriv.scoring.audit_bounds import Curve

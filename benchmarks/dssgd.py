@@ -17,8 +17,8 @@ from torch.nn import functional
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 import fedpriv
-from fedpriv.experiment.scenario import read_scenario
-from fedpriv.experiment.setup import World
+from fedpriv.experiment.keys.scenario import read_scenario
+from fedpriv.experiment.staging.world import World
 
 ALGORITHM = fedpriv.Dssgd(lr=0.1, batch_size=32, upload=0.1)
 

@@ -33,8 +33,9 @@ from fedpriv.behaviors.observers import Membership
 from fedpriv.cli.overrides import parse
 from fedpriv.engine import Layout
 from fedpriv.experiment.games.shadows import ShadowTrainer
-from fedpriv.experiment.scenario import read_scenario
-from fedpriv.experiment.setup import World, set_up
+from fedpriv.experiment.keys.scenario import read_scenario
+from fedpriv.experiment.staging.setup import set_up
+from fedpriv.experiment.staging.world import World
 from fedpriv.federation.views import Prior
 from fedpriv.rng import Key
 from fedpriv.scoring.membership import summarize

@@ -13,9 +13,10 @@ from typing import Any
 
 import fedpriv
 from fedpriv.data import Dataset
-from fedpriv.experiment.scenario import read_scenario
-from fedpriv.experiment.setup import World, set_up
-from fedpriv.experiment.training import train
+from fedpriv.experiment.keys.scenario import read_scenario
+from fedpriv.experiment.running.training import train
+from fedpriv.experiment.staging.setup import set_up
+from fedpriv.experiment.staging.world import World
 from fedpriv.results import Summary
 from fedpriv.secagg.graph import degree_and_threshold
 

@@ -16,10 +16,11 @@ import numpy as np
 from fedpriv import Distributed, FedSgd, HonestClient, HonestServer, NoPrivacy, RunError, Threat, Tolerance, UserError
 from fedpriv.cli.overrides import parse
 from fedpriv.data import DataChoice, Dataset
-from fedpriv.experiment.config import Config
-from fedpriv.experiment.scenario import read_scenario
-from fedpriv.experiment.setup import World, set_up
-from fedpriv.experiment.training import train
+from fedpriv.experiment.keys.config import Config
+from fedpriv.experiment.keys.scenario import read_scenario
+from fedpriv.experiment.running.training import train
+from fedpriv.experiment.staging.setup import set_up
+from fedpriv.experiment.staging.world import World
 
 SEED = 1234
 TRIALS = 8

@@ -50,9 +50,9 @@ from .experiment.audit.command import audit
 from .experiment.audit.settings import Canaries
 from .experiment.budget import budget
 from .experiment.compare import compare
+from .experiment.keys.parties import Party
+from .experiment.keys.personal import Personal
 from .experiment.launch import run
-from .experiment.parties import Party
-from .experiment.personal import Personal
 from .experiment.replay import attack
 from .experiment.resumption import resume
 from .features import Backbone, NoFeatures, Scattering

@@ -9,7 +9,7 @@ from fedpriv.flower.refusal import RefusalError
 from fedpriv.flower.supernode import configured_server_app, site_app
 
 if TYPE_CHECKING:
-    from fedpriv.experiment.agreement import Agreement
+    from fedpriv.experiment.deployed.agreement import Agreement
     from fedpriv.flower import Nodes
     from fedpriv.flower.site import Site
 
@@ -17,14 +17,14 @@ if TYPE_CHECKING:
 @lru_cache(maxsize=1)  # for simulated nodes, whose processes last
 def _agreement(settings: str) -> "Agreement":
     from fedpriv.cli.overrides import parse
-    from fedpriv.experiment.agreement import Agreement
+    from fedpriv.experiment.deployed.agreement import Agreement
 
     return Agreement.read(parse(shlex.split(settings)))
 
 
 def _lead(nodes: "Nodes", config: Mapping[str, Any]) -> None:
-    from fedpriv.experiment.choices import checked
-    from fedpriv.experiment.deployment import lead
+    from fedpriv.experiment.deployed.deployment import lead
+    from fedpriv.experiment.keys.choices import checked
     from fedpriv.results.folder import new_folder
     from fedpriv.settings import Positive
 
@@ -35,7 +35,7 @@ def _lead(nodes: "Nodes", config: Mapping[str, Any]) -> None:
 def _open(client: int, config: Mapping[str, Any], is_simulated: bool) -> "Site":
     if "settings" not in config:
         raise RefusalError("its --node-config has no settings='...', and it takes none from the server")
-    from fedpriv.experiment.site import open_site
+    from fedpriv.experiment.deployed.site import open_site
 
     return open_site(_agreement(str(config["settings"])), client, config, is_simulated)
 

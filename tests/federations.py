@@ -6,9 +6,9 @@ from itertools import islice
 import torch
 
 from fedpriv.data import Dataset, Records
-from fedpriv.experiment.scenario import read_scenario
-from fedpriv.experiment.setup import set_up
-from fedpriv.experiment.world import World
+from fedpriv.experiment.keys.scenario import read_scenario
+from fedpriv.experiment.staging.setup import set_up
+from fedpriv.experiment.staging.world import World
 from fedpriv.federation.behavior import Dispatch
 from fedpriv.flower import client_app, run_in_process, server_app
 from fedpriv.rng import Key

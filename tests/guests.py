@@ -10,8 +10,9 @@ from flwr.clientapp import ClientApp
 from torch import nn
 
 import fedpriv
-from fedpriv.experiment.scenario import read_scenario
-from fedpriv.experiment.setup import World, set_up
+from fedpriv.experiment.keys.scenario import read_scenario
+from fedpriv.experiment.staging.setup import set_up
+from fedpriv.experiment.staging.world import World
 
 BLOBS = Blobs().load()
 

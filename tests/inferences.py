@@ -5,7 +5,7 @@ from functools import cache
 from federations import prepared
 
 from fedpriv.data import Mnist5k
-from fedpriv.experiment.training import train
+from fedpriv.experiment.running.training import train
 
 
 @cache

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from textwrap import fill
 
 from fedpriv.errors import UserError
-from fedpriv.experiment import catalog
+from fedpriv.experiment.keys import catalog
 
 _KEYS = ("scenario", *catalog.GROUPS, "aggregator")
 _WIDTHS = 60, 120  # of the text, whatever the terminal's

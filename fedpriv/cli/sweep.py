@@ -16,14 +16,14 @@ from fedpriv.cli.endings import Failure, attempt, results_of
 from fedpriv.cli.launchers import launch_through_hydra
 from fedpriv.cli.overrides import parse, parse_one
 from fedpriv.errors import UserError
-from fedpriv.experiment.crew import Crew
+from fedpriv.experiment.keys.scenario import Scenario, read_scenario
 from fedpriv.experiment.launch import launch, working_on
-from fedpriv.experiment.origin import MAY_CHANGE
 from fedpriv.experiment.progress import Progress
 from fedpriv.experiment.resumption import go_on, written_scenario
-from fedpriv.experiment.scenario import Scenario, read_scenario
-from fedpriv.experiment.shelf import Shelf
-from fedpriv.experiment.workers import threads
+from fedpriv.experiment.running.crew import Crew
+from fedpriv.experiment.running.origin import MAY_CHANGE
+from fedpriv.experiment.running.workers import threads
+from fedpriv.experiment.staging.shelf import Shelf
 from fedpriv.results import Result, load
 from fedpriv.results.files import write_text
 from fedpriv.results.folder import JOBS, Folder, check_unused, is_begun, new_folder

@@ -8,9 +8,9 @@ from scipy.optimize import minimize_scalar
 
 from fedpriv.behaviors import HonestServer
 from fedpriv.errors import UserError
-from fedpriv.experiment.scenario import read_scenario
-from fedpriv.experiment.shelf import Shelf
-from fedpriv.experiment.world import World, public_sizes
+from fedpriv.experiment.keys.scenario import read_scenario
+from fedpriv.experiment.staging.shelf import Shelf
+from fedpriv.experiment.staging.world import World, public_sizes
 from fedpriv.federation.threat import Threat
 from fedpriv.privacy.accounting import Claim
 from fedpriv.privacy.composition import compositions

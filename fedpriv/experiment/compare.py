@@ -9,8 +9,8 @@ from pathlib import Path
 from pydantic import StrictBool
 
 from fedpriv.errors import UserError
-from fedpriv.experiment.choices import checked
-from fedpriv.experiment.own import IN_PYTHON
+from fedpriv.experiment.keys.choices import checked
+from fedpriv.experiment.keys.own import IN_PYTHON
 from fedpriv.report import write_report
 from fedpriv.report.settings import assignments, differing, public_settings
 from fedpriv.results import Result, Run

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from fedpriv.errors import UserError
-from fedpriv.experiment.crew import Crew
-from fedpriv.experiment.job import Job
+from fedpriv.experiment.keys.scenario import Scenario, read_scenario
 from fedpriv.experiment.progress import Progress
-from fedpriv.experiment.scenario import Scenario, read_scenario
-from fedpriv.experiment.shelf import Shelf
-from fedpriv.experiment.workers import WorkerError
+from fedpriv.experiment.running.crew import Crew
+from fedpriv.experiment.running.job import Job
+from fedpriv.experiment.running.workers import WorkerError
+from fedpriv.experiment.staging.shelf import Shelf
 from fedpriv.results import Result, Run
 from fedpriv.results.files import WriteError, held
 from fedpriv.results.folder import TABLE, Folder, check_unused, how_to_resume, is_begun, new_folder

@@ -11,18 +11,20 @@ from typing import Any
 from fedpriv.behaviors import Thief
 from fedpriv.behaviors.targets import as_tuple
 from fedpriv.errors import UserError
-from fedpriv.experiment import cast, guest, own
-from fedpriv.experiment.config import Config
-from fedpriv.experiment.expect import check_expectations
 from fedpriv.experiment.games.applying import check_applies
 from fedpriv.experiment.games.base import Finding, Outcome
 from fedpriv.experiment.games.scripts import scored_as
 from fedpriv.experiment.games.theft import check_start_is_known, steal
-from fedpriv.experiment.job import finish
-from fedpriv.experiment.layers import Layer
+from fedpriv.experiment.keys import own
+from fedpriv.experiment.keys.config import Config
+from fedpriv.experiment.keys.expect import check_expectations
+from fedpriv.experiment.keys.layers import Layer
+from fedpriv.experiment.keys.resolve import describe, resolve
 from fedpriv.experiment.progress import Progress
-from fedpriv.experiment.resolve import describe, resolve
-from fedpriv.experiment.setup import Setup, World, set_up
+from fedpriv.experiment.running.job import finish
+from fedpriv.experiment.staging import cast, guest
+from fedpriv.experiment.staging.setup import Setup, set_up
+from fedpriv.experiment.staging.world import World
 from fedpriv.foreign import blaming
 from fedpriv.report import write_report
 from fedpriv.results import Result, Run, load

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from fedpriv.errors import UserError
-from fedpriv.experiment import own
+from fedpriv.experiment.keys import own
+from fedpriv.experiment.keys.layers import Layer
+from fedpriv.experiment.keys.scenario import Scenario, read_scenario
 from fedpriv.experiment.launch import carry_out, planned, set_up_all, working_on
-from fedpriv.experiment.layers import Layer
-from fedpriv.experiment.origin import Origin
 from fedpriv.experiment.progress import Progress
-from fedpriv.experiment.scenario import Scenario, read_scenario
-from fedpriv.experiment.shelf import Shelf
+from fedpriv.experiment.running.origin import Origin
+from fedpriv.experiment.staging.shelf import Shelf
 from fedpriv.results import Result, load
 from fedpriv.results.folder import CONFIG, JOBS, ORIGIN, REPLAY, Folder, how_to_resume
 from fedpriv.yamlfile import read_yaml

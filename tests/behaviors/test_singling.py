@@ -9,7 +9,7 @@ import fedpriv
 from fedpriv import UserError
 from fedpriv.attacks.dead_model import DeadModel
 from fedpriv.engine import Layout
-from fedpriv.experiment.training import train
+from fedpriv.experiment.running.training import train
 from fedpriv.federation.behavior import Dispatch
 from fedpriv.federation.views import Prior
 from fedpriv.rng import Key

@@ -5,7 +5,7 @@ import pytest
 
 import fedpriv
 from fedpriv.cli import main
-from fedpriv.experiment import catalog
+from fedpriv.experiment.keys import catalog
 
 QUICK = ["rounds=1", "model=linear", "clients=20"]
 

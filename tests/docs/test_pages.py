@@ -7,9 +7,9 @@ import pytest
 from manual import PAGES, ROOT, blocks_of, commands_in, prose_of, text_of, write_files
 
 from fedpriv.cli.overrides import parse, parse_one
-from fedpriv.experiment import catalog, choices
-from fedpriv.experiment.config import KEYS, Config
-from fedpriv.experiment.scenario import read_scenario
+from fedpriv.experiment.keys import catalog, choices
+from fedpriv.experiment.keys.config import KEYS, Config
+from fedpriv.experiment.keys.scenario import read_scenario
 
 MANUAL = "\n".join(map(text_of, PAGES))
 

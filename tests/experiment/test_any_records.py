@@ -13,7 +13,7 @@ from fedpriv.attacks.membership import learned
 from fedpriv.attacks.tokens import embedding_of
 from fedpriv.attacks.tracing import Network
 from fedpriv.data import Dataset, Records
-from fedpriv.experiment.training import train
+from fedpriv.experiment.running.training import train
 from fedpriv.federation.views import Prior
 from fedpriv.rng import Key
 from fedpriv.space import Space

@@ -10,9 +10,9 @@ import fedpriv
 from fedpriv import UserError
 from fedpriv.data import Dataset, Records
 from fedpriv.data.alike import AlikeDigits
-from fedpriv.experiment import training
-from fedpriv.experiment.breakdown import break_down
-from fedpriv.experiment.training import train
+from fedpriv.experiment.running import training
+from fedpriv.experiment.running.breakdown import break_down
+from fedpriv.experiment.running.training import train
 from fedpriv.rng import Key
 from fedpriv.space import Space
 

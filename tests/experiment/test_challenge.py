@@ -9,7 +9,7 @@ from fedpriv import UserError
 from fedpriv.attacks.membership.base import Verdict
 from fedpriv.data import Records
 from fedpriv.experiment.games.challenge import ceiling_for, draw_challenge, draw_users, judge
-from fedpriv.experiment.training import train
+from fedpriv.experiment.running.training import train
 from fedpriv.privacy.events import Spend
 from fedpriv.rng import Key
 

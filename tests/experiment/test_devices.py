@@ -14,10 +14,10 @@ from torch import nn
 import fedpriv
 from fedpriv.attacks.membership import learned, synthesis
 from fedpriv.data import Dataset, Records
-from fedpriv.experiment import devices
 from fedpriv.experiment.audit.procedure import Auditor
-from fedpriv.experiment.breakdown import break_down
-from fedpriv.experiment.training import train
+from fedpriv.experiment.keys import devices
+from fedpriv.experiment.running.breakdown import break_down
+from fedpriv.experiment.running.training import train
 from fedpriv.rng import Key
 from fedpriv.space import Space
 

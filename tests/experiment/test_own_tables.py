@@ -6,9 +6,9 @@ import pytest
 
 from fedpriv import Local
 from fedpriv.data import Frame, Iid, Natural, Sites
-from fedpriv.experiment.config import Config
-from fedpriv.experiment.setup import set_up
-from fedpriv.experiment.world import World
+from fedpriv.experiment.keys.config import Config
+from fedpriv.experiment.staging.setup import set_up
+from fedpriv.experiment.staging.world import World
 from fedpriv.models import Linear
 from fedpriv.rng import Key
 

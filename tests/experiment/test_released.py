@@ -18,7 +18,7 @@ from fedpriv.data import Dataset, Records
 from fedpriv.engine import Layout
 from fedpriv.experiment.games import shadows
 from fedpriv.experiment.games.shadows import ShadowTrainer
-from fedpriv.experiment.training import train
+from fedpriv.experiment.running.training import train
 from fedpriv.rng import Key
 from fedpriv.space import Space
 

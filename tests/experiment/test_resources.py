@@ -9,7 +9,7 @@ import pytest
 import torch
 from federations import prepared
 
-from fedpriv.experiment.training import train
+from fedpriv.experiment.running.training import train
 
 PER_RECORD = {"name": "local", "unit": "instance", "noise_multiplier": 1}
 

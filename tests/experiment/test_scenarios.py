@@ -11,8 +11,9 @@ import pytest
 
 import fedpriv
 from fedpriv.cli.listing import listing
-from fedpriv.experiment import catalog, launch
-from fedpriv.experiment.scenario import read_scenario
+from fedpriv.experiment import launch
+from fedpriv.experiment.keys import catalog
+from fedpriv.experiment.keys.scenario import read_scenario
 from fedpriv.flower import strategies
 from fedpriv.rng import Key
 

@@ -4,10 +4,10 @@ import pytest
 
 import fedpriv
 from fedpriv import UserError
-from fedpriv.experiment import catalog, choices
-from fedpriv.experiment.layers import Layer
-from fedpriv.experiment.resolve import describe, resolve
-from fedpriv.experiment.scenario import read_scenario
+from fedpriv.experiment.keys import catalog, choices
+from fedpriv.experiment.keys.layers import Layer
+from fedpriv.experiment.keys.resolve import describe, resolve
+from fedpriv.experiment.keys.scenario import read_scenario
 
 SCENARIO = """
 rounds: 7

@@ -15,10 +15,10 @@ import fedpriv
 from fedpriv import UserError
 from fedpriv.attacks.tracing import regression
 from fedpriv.data import Dataset, Holdings, Records
-from fedpriv.experiment.cast import plain
 from fedpriv.experiment.games.base import Stage
 from fedpriv.experiment.games.challenge import Challenge
-from fedpriv.experiment.training import train
+from fedpriv.experiment.running.training import train
+from fedpriv.experiment.staging.cast import plain
 from fedpriv.privacy.events import Spend
 from fedpriv.rng import Key
 from fedpriv.space import Space

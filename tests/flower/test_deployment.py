@@ -24,7 +24,7 @@ from torch.testing import assert_close
 
 import fedpriv
 from fedpriv import RunError, UserError, app
-from fedpriv.experiment.site import Budget
+from fedpriv.experiment.deployed.site import Budget
 from fedpriv.federation.messages import Assignment, Order
 from fedpriv.flower import superlink, tickets
 from fedpriv.flower.grid import FIRST_NODE, RUN, InProcessGrid, gather, identify

@@ -22,9 +22,9 @@ from torch.testing import assert_close
 
 import fedpriv
 from fedpriv import UserError
-from fedpriv.experiment import devices
-from fedpriv.experiment.state import State
-from fedpriv.experiment.training import train
+from fedpriv.experiment.keys import devices
+from fedpriv.experiment.running.state import State
+from fedpriv.experiment.running.training import train
 from fedpriv.flower import client_app, run_in_process, server_app, simulation
 from fedpriv.flower.relay import Launch
 from fedpriv.flower.worker import Worker

@@ -1,7 +1,7 @@
 import pytest
 
 from fedpriv.experiment import launch
-from fedpriv.experiment.workers import threads
+from fedpriv.experiment.running.workers import threads
 from fedpriv.federation.coordinator import Coordinator
 from fedpriv.results.files import write_text
 

@@ -21,7 +21,7 @@ from torch.utils.data import TensorDataset
 
 import fedpriv
 from fedpriv import UserError
-from fedpriv.experiment import shelf
+from fedpriv.experiment.staging import shelf
 from fedpriv.federation.behavior import Dispatch
 
 

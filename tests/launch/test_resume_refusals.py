@@ -11,8 +11,8 @@ from stops import CENTRAL, EVERY_ROUND, ROUNDS, Stop, assert_same, files_of, sto
 
 import fedpriv
 from fedpriv import UserError
-from fedpriv.experiment import state
-from fedpriv.experiment.origin import Origin
+from fedpriv.experiment.running import state
+from fedpriv.experiment.running.origin import Origin
 from fedpriv.federation.coordinator import Coordinator
 
 

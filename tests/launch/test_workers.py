@@ -16,10 +16,10 @@ from stops import Stop, assert_same
 
 import fedpriv
 from fedpriv.cli import main
-from fedpriv.experiment.crew import Crew
+from fedpriv.experiment.keys.scenario import read_scenario
 from fedpriv.experiment.progress import Progress
-from fedpriv.experiment.scenario import read_scenario
-from fedpriv.experiment.workers import WorkerError, can_fork, side_by_side, threads
+from fedpriv.experiment.running.crew import Crew
+from fedpriv.experiment.running.workers import WorkerError, can_fork, side_by_side, threads
 from fedpriv.results.files import held
 
 pytestmark = pytest.mark.skipif(not can_fork(), reason="no workers here")

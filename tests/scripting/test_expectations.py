@@ -6,7 +6,7 @@ from federations import prepared, small
 import fedpriv
 from fedpriv import UserError
 from fedpriv.cli import main
-from fedpriv.experiment.scenario import read_scenario
+from fedpriv.experiment.keys.scenario import read_scenario
 from fedpriv.report import expectations
 from fedpriv.results.expectations import BOUNDS, OF_ANY_RUN, check
 

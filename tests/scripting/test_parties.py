@@ -10,10 +10,10 @@ from federations import Spy, play, prepared, small, trained
 
 import fedpriv
 from fedpriv import Assignment, Dispatch, Party, RunError, UserError
-from fedpriv.experiment.layers import Layer
-from fedpriv.experiment.resolve import describe, resolve
-from fedpriv.experiment.scenario import read_scenario
-from fedpriv.experiment.training import train
+from fedpriv.experiment.keys.layers import Layer
+from fedpriv.experiment.keys.resolve import describe, resolve
+from fedpriv.experiment.keys.scenario import read_scenario
+from fedpriv.experiment.running.training import train
 
 CENTRAL = {"name": "central", "noise_multiplier": 1}
 

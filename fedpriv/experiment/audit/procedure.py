@@ -14,7 +14,7 @@ from fedpriv.attacks.canary_filter import Filter
 from fedpriv.errors import UserError
 from fedpriv.experiment.audit.settings import Canaries
 from fedpriv.experiment.audit.trials import Seats, Trials
-from fedpriv.experiment.setup import Setup
+from fedpriv.experiment.staging.setup import Setup
 from fedpriv.flower.guest import TurnError
 from fedpriv.results.audit import Adversary, Audit, Point
 from fedpriv.rng import Key

@@ -17,8 +17,8 @@ from fedpriv.attacks.canary_filter import Readings
 from fedpriv.behaviors import HonestClient
 from fedpriv.behaviors.canaries import Listener, Scout, Sight
 from fedpriv.data import Holdings, Records
-from fedpriv.experiment import aggregating
-from fedpriv.experiment.setup import Setup
+from fedpriv.experiment.staging import aggregating
+from fedpriv.experiment.staging.setup import Setup
 from fedpriv.federation.messages import nobody
 from fedpriv.federation.model import GlobalModel
 from fedpriv.flower import Nodes, client_app, run_in_process, server_app

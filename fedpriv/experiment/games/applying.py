@@ -2,7 +2,7 @@
 
 from fedpriv.attacks.needs import Need
 from fedpriv.errors import UserError
-from fedpriv.experiment import catalog, choices
+from fedpriv.experiment.keys import catalog, choices
 from fedpriv.space import Space
 
 _NO_ATTACKS = ("honest", "none", "vigilant")

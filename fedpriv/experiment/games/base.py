@@ -13,8 +13,8 @@ from torch import Tensor, nn
 
 from fedpriv.data import Holdings, Records
 from fedpriv.errors import UserError
-from fedpriv.experiment.cast import members_of
-from fedpriv.experiment.config import Config
+from fedpriv.experiment.keys.config import Config
+from fedpriv.experiment.staging.cast import members_of
 from fedpriv.federation.behavior import Server
 from fedpriv.federation.messages import nobody
 from fedpriv.federation.node import Node

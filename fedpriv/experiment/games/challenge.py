@@ -14,8 +14,8 @@ from fedpriv.attacks.membership.base import Targets, Verdict
 from fedpriv.data import Records
 from fedpriv.data.records import fingerprints
 from fedpriv.errors import UserError
-from fedpriv.experiment.evaluation import evaluate
 from fedpriv.experiment.games.base import Finding, Outcome, Stage
+from fedpriv.experiment.running.evaluation import evaluate
 from fedpriv.privacy.discrete import DiscreteChannel
 from fedpriv.privacy.workload import Ints
 from fedpriv.rng import Key

@@ -12,9 +12,9 @@ from fedpriv.attacks.membership.base import Verdict
 from fedpriv.behaviors.observers import Membership
 from fedpriv.behaviors.scripts import Ending, MembershipAttack
 from fedpriv.errors import RunError
-from fedpriv.experiment.cast import Member
 from fedpriv.experiment.games.base import Finding, Game, Outcome, Stage, pose
 from fedpriv.experiment.games.challenge import draw_challenge, judge
+from fedpriv.experiment.staging.cast import Member
 from fedpriv.foreign import blaming, is_own
 from fedpriv.rng import Key
 

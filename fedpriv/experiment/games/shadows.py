@@ -16,8 +16,8 @@ from fedpriv.engine import Engine, Group, Layout, Rule, Updates
 from fedpriv.engine.deltas import BandedUpdates
 from fedpriv.engine.gradients import Built
 from fedpriv.errors import RunError
-from fedpriv.experiment import aggregating, guest
-from fedpriv.experiment.config import Config
+from fedpriv.experiment.keys.config import Config
+from fedpriv.experiment.staging import aggregating, guest
 from fedpriv.federation.coordinator import Coordinator
 from fedpriv.federation.model import GlobalModel
 from fedpriv.federation.node import Node

@@ -1,0 +1,1 @@
+"""Playing runs that are set up: rounds, checkpoints, scores and workers."""
