@@ -89,6 +89,6 @@ def test_only_a_nearly_square_matching_is_padded(shape, solved, monkeypatch):
         shapes.append(worth.shape)
         return linear_sum_assignment(worth, maximize)
 
-    monkeypatch.setattr("fedpriv.scoring.assignment.linear_sum_assignment", solver)
+    monkeypatch.setattr("scipy.optimize.linear_sum_assignment", solver)
     assign(np.random.default_rng(0).random(shape))
     assert shapes == [solved]
