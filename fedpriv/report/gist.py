@@ -58,9 +58,10 @@ def _measured(arms: Sequence[Arm]) -> str:
         where = _among([attack.arm for attack in some], arms)
         where += ", though not in every repeat" * all(0 < attack.wins < len(attack.runs) for attack in some)
         sentences.append(f"When {party} attacked, it learned about {question}{where}.")
-    for (party, question), some in grouped(lucky, lambda attack: (attack.party, attack.question)).items():
+    for (party, question), narrow in grouped(lucky, lambda attack: (attack.party, attack.question)).items():
+        where = _among([attack.arm for attack in narrow], arms)
         sentences.append(
-            f"When {party} attacked, it may have learned about {question}{_among([each.arm for each in some], arms)}, "
+            f"When {party} attacked, it may have learned about {question}{where}, "
             f"but by so little that one of the {tries} tries on this page could do so by chance."
         )
     if judged and not sentences:

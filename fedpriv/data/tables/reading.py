@@ -81,8 +81,8 @@ def _roles(keys: Tabular, grid: Grid) -> _Roles:
     site = None if keys.site is None else find("data.site", keys.site, names, grid)
     dropped = {find("data.drop", each, names, grid) for each in keys.dropped}
     declared = {find("data.columns", name, names, grid): each for name, each in keys.columns.items()}
-    for key, others in {"user": {user}, "site": {site}, "drop": dropped}.items():
-        if label in others:
+    for key, is_taken in {"user": label == user, "site": label == site, "drop": label in dropped}.items():
+        if is_taken:
             raise UserError(f"data.label: column {label} is also in data.{key}.")
     if site is not None and site == user:
         raise UserError(f"data.user: column {user} is the site. Name the column of people, or leave data.user out.")
