@@ -38,6 +38,7 @@ WORKLOADS = {
 }
 OURS, PFL, OPACUS = Entrant("fedpriv"), Entrant("pfl-research", "pfl"), Entrant("Opacus", "opacus")
 UNEQUAL, FORWARD = Entrant("Dirichlet clients", variant="unequal"), Entrant("own `forward`", variant="forward")
+SUMMED = Entrant("with a secure sum", variant="summed")
 ON_RAY, FLOWER = Entrant("`runtime=flower`", variant="ray"), Entrant("Flower", "flower")
 
 
@@ -56,6 +57,7 @@ ROWS = [
     *(Row(name, OURS, OPACUS if work.local_dp else PFL) for name, work in WORKLOADS.items()),
     *(Row(name, UNEQUAL, OURS) for name in ("fedsgd-mlp", "fedavg-mlp", "fedavg-cnn", "fedavg-cifar")),
     *(Row(name, FORWARD, OURS) for name in ("fedavg-mlp", "fedavg-cnn")),
+    Row("fedavg-mlp", SUMMED, PFL),
     *(Row(name, ON_RAY, FLOWER) for name in ("fedsgd-mlp", "fedavg-mlp", "fedavg-cnn")),
 ]
 HEADER = ["row", "what", "beside", "seconds a round", "speed-up", "accuracy", "peak MB", "threads"]

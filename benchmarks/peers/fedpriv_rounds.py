@@ -68,6 +68,7 @@ def settings(job: Job) -> dict[str, Any]:
         **{"clients": work.clients, "cohort": work.cohort, "rounds": job.rounds, "eval_every": 0, "seed": 0},
         **{"model": fedpriv.Custom(model_of(job)), "algorithm": algorithm, "privacy": privacy},
         **({"runtime": "flower", "nodes": job.cores} if job.variant == "ray" else {}),
+        **({"secure_aggregation": "ideal"} if job.variant == "summed" else {}),
     }
 
 
