@@ -18,7 +18,6 @@ from fedpriv.rng import Key
 class GlobalModel:
     """A part that the run has no use for is None."""
 
-    layout: Layout
     weights: Tensor
     optimizer: Descent  # on `weights`
     decay: float
@@ -30,7 +29,6 @@ class GlobalModel:
     @staticmethod
     def start(layout: Layout, weights: Tensor, algorithm: Algorithm, plan: Plan) -> "GlobalModel":
         return GlobalModel(
-            layout=layout,
             weights=weights,
             optimizer=algorithm.global_optimizer.start(weights, layout),
             decay=algorithm.average,

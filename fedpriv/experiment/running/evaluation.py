@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from fedpriv.attacks.devices import device_of
 from fedpriv.data import Records
 from fedpriv.models.loss import Loss
 from fedpriv.privacy.accounting import finite
@@ -43,7 +44,7 @@ def evaluate(model: nn.Module, records: Records, space: Space, loss_of: Loss) ->
 @torch.no_grad()
 def predict(model: nn.Module, x: Tensor) -> Tensor:
     """On the model's device. The outputs come back to the host."""
-    device = next(model.parameters()).device
+    device = device_of(model)
     return torch.cat([model(batch.to(device)) for batch in x.split(_BATCH)]).cpu()
 
 

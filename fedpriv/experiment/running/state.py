@@ -76,7 +76,7 @@ class State:
 
     def state_dict(self) -> dict[str, Any]:
         coordinator = self.setup.coordinator
-        model = {name: value for name, value in vars(coordinator.model).items() if name not in ("layout", "optimizer")}
+        model = {name: value for name, value in vars(coordinator.model).items() if name != "optimizer"}
         parts = {name: part.state_dict() for name, part in self._parts.items()}
         return {"model": model, "ledger": vars(coordinator.ledger), "tally": vars(self.tally), **parts}
 

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from fedpriv.attacks.devices import moved
 from fedpriv.behaviors import Record
 from fedpriv.data import Dataset, Holdings
 from fedpriv.engine import Engine, Layout
@@ -93,8 +94,8 @@ class World:
         return self.config.algorithm.engine(*self.placed(), self.loss)
 
     def placed(self) -> tuple[nn.Module, Tensor]:
-        """A copy of the initial model on the device, and a blank batch for it."""
-        model, example = copy.deepcopy(self.model).to(self.device), self.dataset.space.blank(2).to(self.device)
+        """The initial model on the device, and a blank batch for it."""
+        model, example = moved(self.model, self.device), self.dataset.space.blank(2).to(self.device)
         if not example.is_cpu:
             labels = example.new_zeros(2, dtype=self.dataset.train.y.dtype)
             try:
