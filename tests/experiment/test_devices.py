@@ -221,3 +221,11 @@ class HostBound(nn.Linear):
 def test_a_model_that_makes_host_tensors_is_refused_with_a_way_out(gpu):
     with pytest.raises(fedpriv.UserError, match=r"device: the model or its loss fails on .* device=cpu"):
         prepared(model=HostBound(8, 3), device="cuda")
+
+
+@pytest.mark.parametrize("name", ["auto", "cuda"])
+def test_choosing_a_gpu_turns_off_the_precision_that_would_understate_a_norm(monkeypatch, name):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
+    assert devices.resolve(name).type == "cuda"
+    assert not torch.backends.cudnn.allow_tf32
